@@ -7,6 +7,6 @@ identity:
 style: {model: "vacot_agent.sprites.similarity:Backdrop"}
 attribute: {weight: 0}
 custom:
-  attributes: {function: "vacot_agent.sprites.similarity:attributes", weight: 0.5}
+  attributes: {function: "vacot_agent.sprites.similarity:attributes", weight: 2}
 clip: {weight: 0}
 copy_penalty: 0  # a creature never changes its pose, so a close copy is the right answer

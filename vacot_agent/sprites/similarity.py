@@ -4,9 +4,9 @@ It knows where things are, as a detector would, and nothing of what they may loo
 drawings, is an independent judge of it. `rewards/sprites.yaml` puts these parts together.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache
-from statistics import fmean
+from itertools import compress
 
 import numpy as np
 from PIL import Image
@@ -35,25 +35,35 @@ def _region(name: str) -> np.ndarray:
     return np.all([ink_map([art.TORSO, part]) == ord("o") for part in everything], axis=0)
 
 
-def _cells(image: Image.Image) -> np.ndarray:
-    return np.asarray(image.resize((GRID, GRID), Image.Resampling.BOX)) / 255
+def _cells(images: Sequence[Image.Image]) -> np.ndarray:
+    """(images, 3, GRID, GRID)"""
+    small = np.array([np.asarray(image.resize((GRID, GRID), Image.Resampling.BOX)) for image in images])
+    return small.transpose(0, 3, 1, 2).astype(np.float32, order="C") / 255
 
 
 def _edges(cells: np.ndarray) -> np.ndarray:
-    """(GRID, GRID, 2): how sharply the colour changes downwards and to the right."""
-    steps = [np.linalg.norm(np.roll(cells, -1, axis) - cells, axis=-1) for axis in (0, 1)]
-    return np.tanh(np.stack(steps, axis=-1) / EDGE)
+    """(images, 2, GRID, GRID): how sharply the colour changes downwards and to the right."""
+    steps = [np.linalg.norm(np.roll(cells, -1, axis) - cells, axis=1) for axis in (2, 3)]
+    return np.tanh(np.stack(steps, axis=1) / EDGE)
 
 
-def _unit(values: np.ndarray) -> np.ndarray:
-    centred = values.flatten() - values.mean()
-    return centred / (np.linalg.norm(centred) + 1e-6)
+def _unit(values: np.ndarray, name: str) -> np.ndarray:
+    inside = values[..., _region(name)].reshape(len(values), -1)
+    centred = inside - inside.mean(1, keepdims=True)
+    return centred / (np.linalg.norm(centred, axis=1, keepdims=True) + 1e-6)
 
 
-def _describe(cells: np.ndarray, name: str) -> np.ndarray:
-    """A unit vector: a part by its outlines, a colour or a backdrop by its hues, and a hat by both."""
-    hues, outlines = _unit(cells[_region(name)]), _unit(_edges(cells)[_region(name)])
-    return np.concatenate([hues, outlines]) / 2**0.5 if name == HAT else outlines if name in art.PARTS else hues
+def _describe(images: Sequence[Image.Image], names: Iterable[str]) -> np.ndarray:
+    """A row per image, of a unit vector per name: a part by its outlines, a colour or a backdrop by its hues, and a
+    hat by both."""
+    edges = _edges(cells := _cells(images))
+
+    def described(name: str) -> np.ndarray:
+        if name == HAT:
+            return np.hstack([_unit(cells, name), _unit(edges, name)]) / 2**0.5
+        return _unit(edges if name in art.PARTS else cells, name)
+
+    return np.hstack(list(map(described, names)))
 
 
 class Slots(Detector):
@@ -62,35 +72,34 @@ class Slots(Detector):
             square = image.width == image.height
             slots = [Detection(box, {side: 1.0}) for side, box in BOXES.items()]
             slots = [Detection(WHOLE, dict.fromkeys(subjects, 1.0))] if square else slots
-            return [
-                slot for slot in slots if _edges(_cells(crop(image, slot.box)))[_region("eyes")].mean() > FACE_EDGES
-            ]
+            faces = _edges(_cells([crop(image, slot.box) for slot in slots]))[..., _region("eyes")]
+            return list(compress(slots, faces.mean((1, 2)) > FACE_EDGES))
 
         return list(map(found, images))
 
 
 class Looks(Embedder):
     def embed(self, images: Sequence[Image.Image]) -> np.ndarray:
-        return np.array([np.concatenate([_describe(_cells(image), trait) for trait in TRAITS]) for image in images])
+        return _describe(images, TRAITS)
 
 
 class Backdrop(Embedder):
     def embed(self, images: Sequence[Image.Image]) -> np.ndarray:
-        def slots(image: Image.Image) -> list[Image.Image]:
-            return [image] * 2 if image.width == image.height else [crop(image, box) for box in BOXES.values()]
-
-        return np.array([np.concatenate([_describe(_cells(slot), "style") for slot in slots(im)]) for im in images])
+        slots = [im if im.width == im.height else crop(im, box) for im in images for box in BOXES.values()]
+        return _describe(slots, ["style"]).reshape(len(images), -1)
 
 
 def attributes(transcript: Transcript, images: Sequence[Image.Image]) -> list[float]:
-    """The mean similarity of what is borrowed. An item's target is only a side, so the crop comes from its source."""
-    named = ((item, item.subject.removeprefix("the ")) for item in transcript.checklist)
-    wanted = [
-        (name, BOXES[item.target], _describe(_cells(transcript.references[item.images[0] - 1]), name))
-        for item, name in named
-        if name in ATTRIBUTES and item.target in BOXES
-    ]
-    return [
-        fmean([reference @ _describe(_cells(crop(image, box)), name) for name, box, reference in wanted] or [0])
-        for image in images
-    ]
+    """The product of the similarities of what is borrowed. An item's target is only a side, so its source says which
+    part to crop.
+
+    Each is exp(-distance), not a cosine. A cosine is flat at a match, while the identity term still gains from the
+    creature's own part, so the best reward would go to a blend of the two.
+    """
+    distance = np.zeros(len(images))
+    for item in transcript.checklist:
+        if (name := item.subject.removeprefix("the ")) in ATTRIBUTES and item.target in BOXES:
+            wanted = _describe([transcript.references[item.images[0] - 1]], [name])
+            seen = _describe([crop(image, BOXES[item.target]) for image in images], [name])
+            distance += np.linalg.norm(seen - wanted, axis=1)
+    return np.exp(-distance).tolist()
