@@ -31,6 +31,18 @@ def evaluate(request, image):
     return Checker().evaluate(replace(request, checklist=checklist, current=image))
 
 
+def test_a_lower_tolerance_fails_a_near_miss_and_passes_the_target():
+    right, other = (draw(Picture("meadow", (Slot(), Slot(creature)))) for creature in (BAT, BAT._replace(mouth="beak")))
+    request = replace(LONE, checklist=freeze_checklist(Checker().plan(LONE), 1))
+
+    def passes(blend, tolerance):
+        seen = replace(request, current=Image.blend(right, other, blend))
+        return Checker(Checker.Config(tolerance=tolerance)).evaluate(seen).satisfied
+
+    assert [passes(blend, 1) for blend in (0, 0.2, 0.4)] == [True, True, False]
+    assert [passes(blend, 0.6) for blend in (0, 0.2, 0.4)] == [True, False, False]
+
+
 def test_the_kinds_are_registered():
     assert (backend_class("reasoner", "checker"), backend_class("generator", "painter")) == (Checker, Painter)
 

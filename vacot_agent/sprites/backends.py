@@ -19,12 +19,14 @@ from vacot_agent.transcript import Transcript
 
 class CheckerConfig(BackendConfig):
     kind: str = "checker"
+    tolerance: float = Field(1, gt=0, le=1)  # under 1 it fails near misses too, as a teacher may want to
 
 
 class Checker(Reasoner):
     """Plans and judges from the prompt and the pixels. It has no need of the target."""
 
     Config = CheckerConfig
+    config: CheckerConfig
 
     def plan(self, transcript: Transcript) -> list[Item]:
         return judging.plan(read_spec(transcript.prompt, transcript.references).brief)
@@ -33,7 +35,7 @@ class Checker(Reasoner):
         if transcript.current is None:
             raise ValueError("the transcript has no image to evaluate")
         spec = read_spec(transcript.prompt, transcript.references)
-        return judging.evaluate(spec, transcript.checklist, transcript.current)
+        return judging.evaluate(spec, transcript.checklist, transcript.current, self.config.tolerance)
 
 
 class PainterConfig(BackendConfig):

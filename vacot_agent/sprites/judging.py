@@ -38,10 +38,10 @@ def plan(brief: Brief) -> list[Item]:
     return items
 
 
-def evaluate(spec: Spec, checklist: Checklist, image: Image.Image) -> Evaluation:
+def evaluate(spec: Spec, checklist: Checklist, image: Image.Image, tolerance: float = 1) -> Evaluation:
     if image.size != SCENE_SIZE:
         raise RequestError(f"the checker reads scenes of {2 * SLOT}x{SLOT}, not {image.width}x{image.height}")
-    scene = dict(zip(SIDES, read(image), strict=True))
+    scene = dict(zip(SIDES, read(image, tolerance), strict=True))
     findings = [_examine(item, spec, scene) for item in checklist]
     return Evaluation(
         verdicts=[Verdict(passed=not found.fixes, reason=found.reason) for found in findings],

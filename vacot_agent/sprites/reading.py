@@ -43,18 +43,18 @@ class Reading(NamedTuple):
         return Creature(*values) if len(values) == len(TRAITS) else None
 
 
-def read(image: Image.Image) -> list[Reading]:
-    """One reading per slot, from left to right."""
+def read(image: Image.Image, tolerance: float = 1) -> list[Reading]:
+    """One reading per slot, from left to right. A `tolerance` under 1 asks more of a creature's traits."""
     if image.height != SLOT or image.width % SLOT:
         raise ValueError(f"{image.width}x{image.height} is not a row of {SLOT}x{SLOT} slots")
-    return _read_pixels(image.convert("RGB").tobytes())
+    return _read_pixels(image.convert("RGB").tobytes(), tolerance)
 
 
 @lru_cache(maxsize=64)  # a run's references are read at every step
-def _read_pixels(rgb: bytes) -> list[Reading]:
+def _read_pixels(rgb: bytes, tolerance: float) -> list[Reading]:
     pixels = np.frombuffer(rgb, np.uint8).astype(np.float32).reshape(GRID, ZOOM, -1, GRID, ZOOM, 3)
     slots = pixels.transpose(2, 1, 4, 5, 0, 3).reshape(-1, ZOOM * ZOOM, 3, GRID * GRID)
-    return [_read_slot(_cells(slot)) for slot in slots]
+    return [_read_slot(_cells(slot), tolerance) for slot in slots]
 
 
 def _cells(pixels: np.ndarray) -> np.ndarray:
@@ -66,17 +66,17 @@ def _cells(pixels: np.ndarray) -> np.ndarray:
     return np.vstack([mean, np.sqrt(np.square(pixels - mean).mean(0).sum(0))])
 
 
-def _read_slot(cells: np.ndarray) -> Reading:
+def _read_slot(cells: np.ndarray, tolerance: float) -> Reading:
     if style := _clear_style(_whole_backdrop(), cells):
         return Reading(style, True, dict.fromkeys(TRAITS), None, True)
     style, _ = _backdrop_around(None, None, None).match(cells)
-    colour, colour_clear = _colours().match(cells)
+    colour, colour_clear = _colours().match(cells, tolerance)
     # A creature pasted with its old outline keeps its identity, and fails on style.
     outlined = _outlines((style,)).match(cells)[1]
     outline = style if outlined or not colour_clear else _outlines(tuple(art.STYLES)).match(cells)[0]
     traits = {"colour": colour if colour_clear else None}
     for trait in art.PARTS:
-        value, clear = _parts(trait, style, outline, colour).match(cells)
+        value, clear = _parts(trait, style, outline, colour).match(cells, tolerance)
         traits[trait] = value if clear else None
     hat, hat_clear = _hats(style, outline).match(cells)
     backdrop = _backdrop_around(traits["ears"], traits["limbs"], (hat.shape if hat else "") if hat_clear else None)
@@ -98,13 +98,13 @@ class _Choice:
         self.drawings[:, :3] = [cells[region].T for cells in drawings.values()]
         self.differ = (self.drawings[:, None] != self.drawings).any(2)  # (values, values, cells)
 
-    def match(self, cells: np.ndarray) -> tuple[Any, bool]:
+    def match(self, cells: np.ndarray, tolerance: float = 1) -> tuple[Any, bool]:
         """The nearest value, and whether the cells clearly show it."""
         errors = np.sqrt(np.square(self.drawings - cells[:, self.region]).sum(1))  # (values, cells)
-        totals = errors.sum(1)
-        best = totals.argmin()
-        close = totals[best] <= MEAN_ERROR * len(self.region) and (errors[best] > GROSS_ERROR).sum() <= GROSS_CELLS
-        clear = close and (((MARGIN * errors - errors[best]) * self.differ[best]).sum(1) >= 0).all()
+        best = errors.sum(1).argmin()
+        own = errors[best] / tolerance
+        close = own.sum() <= MEAN_ERROR * len(self.region) and (own > GROSS_ERROR).sum() <= GROSS_CELLS
+        clear = close and (((MARGIN * errors - own) * self.differ[best]).sum(1) >= 0).all()
         return self.values[best], bool(clear)
 
     def contrast(self, cells: np.ndarray, value: Any) -> float:
