@@ -6,13 +6,16 @@ from typing import Annotated, Any, Literal, cast
 
 from pydantic import BeforeValidator, Field, SerializeAsAny, ValidationInfo
 
-from vacot_agent.backends.protocols import BackendConfig, Generator, Reasoner
+from vacot_agent.backends.protocols import Backend, BackendConfig, Generator, Reasoner
 from vacot_agent.backends.registry import BackendRole, backend_class
 from vacot_agent.errors import ConfigError
 from vacot_agent.rewards import NestedRecipe
 from vacot_agent.settings import Settings, load_settings
 
 CUSTOM = BackendConfig().kind  # stands in a stored config for an object that was passed from Python
+# How a model is reached, not what it makes: mending one of these must not have finished work paid for again.
+OPERATIONAL = {"api_key_env", "base_url", "concurrency", "retries", "retry_wait", "timeout"}
+OPERATIONAL |= {"batch_size", "cache_gib", "device", "offload"}
 
 
 def _by_kind(role: BackendRole) -> BeforeValidator:
@@ -74,3 +77,9 @@ def make_backends(
         if not isinstance(backend, role):
             raise ConfigError(f"{type(backend).__name__} must be a subclass of vacot_agent.backends.{role.__name__}")
     return generator, reasoner
+
+
+def identity_of(backend: Backend) -> Any:
+    """All that decides what a backend makes."""
+    settings = backend.config.model_dump(mode="json", exclude=OPERATIONAL, exclude_none=True)
+    return [type(backend).__qualname__, settings] if backend.config.kind == CUSTOM else settings

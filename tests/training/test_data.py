@@ -127,6 +127,14 @@ def test_nothing_is_paid_for_twice(records, tmp_path, monkeypatch, fault):
     assert len(calls) == 6 * 3 + 1
 
 
+def test_a_changed_backend_setting_labels_afresh_and_the_old_labels_are_kept(records, tmp_path):
+    def corrections(mistakes):
+        return build(records, tmp_path / "out", generator={"kind": "painter", "mistakes": mistakes})["corrections"]
+
+    assert [corrections(1), corrections(0)] == [12, 0]
+    assert len(list((tmp_path / "out/replaced").iterdir())) == 1
+
+
 def test_the_teacher_sees_the_target_and_the_generator_never(records, tmp_path, monkeypatch):
     seen = []
     for backend, method in ((Checker, "plan"), (Painter, "generate")):

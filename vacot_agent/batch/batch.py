@@ -9,14 +9,14 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from vacot_agent.backends.protocols import Backend, Generator, Reasoner
+from vacot_agent.backends.protocols import Generator, Reasoner
 from vacot_agent.backends.remote import Remote
 from vacot_agent.batch.estimate import Estimate, most_calls
 from vacot_agent.batch.folder import BatchFolder
 from vacot_agent.batch.meter import Halted, Metered
 from vacot_agent.batch.results import BatchResult, RowResult, read_results, row_result, write_results
 from vacot_agent.batch.shots import Shot, Source, derived_seed, read_shots
-from vacot_agent.config import CUSTOM, ConfigSource, load_config, make_backends
+from vacot_agent.config import ConfigSource, identity_of, load_config, make_backends
 from vacot_agent.errors import AccessError, ConfigError, RequestError
 from vacot_agent.files import content_hash
 from vacot_agent.graphs import build_graph
@@ -30,9 +30,6 @@ from vacot_agent.runs.runner import Job, Outcome, fingerprint, read_outcomes, ru
 Rows = Iterator[tuple[Shot, Request | None]]
 
 REMOTE_WORKERS = 4
-# How a model is reached, not what it makes: mending one of these must not have finished rows paid for again.
-OPERATIONAL = {"api_key_env", "base_url", "concurrency", "retries", "retry_wait", "timeout"}
-OPERATIONAL |= {"batch_size", "cache_gib", "device", "offload"}
 
 
 class Batch:
@@ -182,8 +179,3 @@ def _jobs(rows: Rows, shots: list[Shot]) -> Iterator[Job]:
 
 def _shot_of(outcome: Outcome, shots: list[Shot]) -> Shot:
     return next(shot for shot in reversed(shots) if shot.id == outcome.id and not shot.error)
-
-
-def identity_of(backend: Backend) -> Any:
-    settings = backend.config.model_dump(mode="json", exclude=OPERATIONAL, exclude_none=True)
-    return [type(backend).__qualname__, settings] if backend.config.kind == CUSTOM else settings

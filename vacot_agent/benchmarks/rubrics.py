@@ -11,11 +11,11 @@ from pydantic import Field, StrictInt
 
 from vacot_agent.backends.protocols import LanguageReasoner, Reasoner
 from vacot_agent.backends.remote import Remote
-from vacot_agent.batch.batch import REMOTE_WORKERS, identity_of
+from vacot_agent.batch.batch import REMOTE_WORKERS
 from vacot_agent.benchmarks.omnicontext import Request
 from vacot_agent.benchmarks.protocols import Case, Judge, Judgement
 from vacot_agent.checklist import Verdict, cover_references, freeze_checklist
-from vacot_agent.config import ReasonerConfig, load_config, make_backend
+from vacot_agent.config import ReasonerConfig, identity_of, load_config, make_backend
 from vacot_agent.images import load_image
 from vacot_agent.layouts.stock import Reply
 from vacot_agent.runs.runner import fingerprint

@@ -20,7 +20,7 @@ from pydantic import Field, NonNegativeInt, PositiveInt
 
 from vacot_agent.backends import Generator, Reasoner
 from vacot_agent.checklist import Evaluation, Item
-from vacot_agent.config import Config, GeneratorConfig, Loop, ReasonerConfig, make_backends
+from vacot_agent.config import Config, GeneratorConfig, Loop, ReasonerConfig, identity_of, make_backends
 from vacot_agent.errors import RequestError
 from vacot_agent.files import check_folder, put_aside, write_atomic
 from vacot_agent.graphs import Nodes, State
@@ -101,9 +101,8 @@ class Builder:
         )
         generator, self.teacher = make_backends(self.config)
         self.generator = Varied(generator, recipe.vary) if recipe.vary else generator
-        # What makes a record worth paying for again. A timeout or a device does not.
-        models = [(block.kind, getattr(block, "model", None)) for block in (recipe.teacher, recipe.generator)]
-        self.labelling = models, recipe.model_dump(include={"vary", "negatives", "show_target", "seed"})
+        backends = identity_of(self.teacher), identity_of(generator)  # a change in these is worth paying for again
+        self.labelling = backends, recipe.model_dump(include={"vary", "negatives", "show_target", "seed"})
 
     def jobs(self, entries: Iterable[Entry]) -> Iterator[Job]:
         seen: set[str] = set()
