@@ -1,6 +1,7 @@
 import pytest
 
 from tests.commands import sets, vacot, vacot_json
+from vacot_agent.backends.bagel import BagelPipeline
 from vacot_agent.benchmarks.sprites_tables import wilson
 from vacot_agent.checklist import Evaluation, Verdict
 from vacot_agent.sprites.backends import Checker, Painter
@@ -39,6 +40,18 @@ def test_the_tables_agree_with_separate_runs_and_a_rerun_draws_nothing(evaluate,
     assert "Against the paper" in (tmp_path / "out" / "index.html").read_text()
     monkeypatch.setattr(Painter, "generate", None)
     assert evaluate("--limit", 8, "--tables") == result
+
+
+def test_table_3_sets_the_configured_model_against_the_one_before_grpo(tmp_path):
+    untrained = BagelPipeline.from_pretrained("nano")
+    untrained.model.llm2vae.weight.data.zero_()
+    untrained.save_pretrained(tmp_path / "sft")
+    options = ["--sft", tmp_path / "sft", "--out", tmp_path / "out", *sets(reasoner__kind="checker", loop__max_edits=0)]
+    result = vacot_json("eval", "sprites", "--limit", 4, *options)
+    [_, before, after], [_, claim, _] = result["tables"].values()
+    assert (before[1][:5], after[1][:5]) == ("0.000", f"{result['score']:.3f}")
+    assert claim[1].startswith(f"+{result['score']:.3f}")
+    assert claim[2] == "agrees"
 
 
 def test_a_folder_with_other_files_is_left_alone(tmp_path):

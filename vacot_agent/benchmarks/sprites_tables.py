@@ -15,7 +15,9 @@ from vacot_agent.runs.runner import Outcome
 
 Z = 1.96
 EDITS = 4
+CLAIMS = ["the paper finds", "here", "outcome"]
 Table = list[list[Any]]
+At = tuple[str, int | None]  # a variant, after at most this many edits
 
 
 def _loop(*overrides: str) -> list[str]:
@@ -31,14 +33,14 @@ STRATEGIES = {
     "resample, no editing": Variant(_loop(), afresh),
     "shuffled instructions": Variant(_loop(), shuffled),
 }
-PAPER, UNPLANNED, GRPO = next(iter(STRATEGIES)), "without planning", "SFT and GRPO"
-_AS_IN_THE_PAPER = _loop("loop.keep=last", "loop.max_edits=2")
+PAPER, UNPLANNED, SFT = next(iter(STRATEGIES)), "without planning", "SFT"
+ABLATIONS = STRATEGIES | {UNPLANNED: Variant(_loop("loop.keep=last", "loop.max_edits=2", "loop.plan=false"))}
 
 
-def table_variants(grpo: str | None) -> dict[str, Variant]:
-    """`grpo` is the configured model after GRPO, for Table 3."""
-    tuned = {GRPO: Variant([*_AS_IN_THE_PAPER, f"generator.model={json.dumps(grpo)}"])} if grpo else {}
-    return STRATEGIES | {UNPLANNED: Variant([*_AS_IN_THE_PAPER, "loop.plan=false"])} | tuned
+def table_variants(ablations: bool, sft: str | None) -> dict[str, Variant]:
+    """`sft` is the configured model before GRPO, for Table 3."""
+    before = {SFT: Variant([f"generator.model={json.dumps(sft)}"])} if sft else {}
+    return before | (ABLATIONS if ablations else {})
 
 
 def wilson(hits: int, count: int) -> tuple[float, float]:
@@ -62,7 +64,7 @@ class Scores:
     def runs(self, variant: str) -> list[dict[str, Any]]:
         return [outcome.data["variants"][variant] for outcome in self.outcomes if not outcome.error]
 
-    def cell(self, variant: str, edits: int) -> str:
+    def cell(self, variant: str, edits: int | None) -> str:
         right = self.right(variant, edits)
         return "{:.3f} ({:.2f}-{:.2f})".format(fmean(right), *wilson(sum(right), len(right)))
 
@@ -91,7 +93,7 @@ class Scores:
 
         return [["at most this many images", *range(1, EDITS + 2), "mean drawn"], *map(row, STRATEGIES)]
 
-    def claim(self, words: str, better: tuple[str, int], worse: tuple[str, int]) -> list[str]:
+    def claim(self, words: str, better: At, worse: At) -> list[str]:
         """A difference on the same requests, so its interval is much narrower than the two scores' own."""
         gains = [a - b for a, b in zip(self.right(*better), self.right(*worse), strict=True)]
         gain, margin = fmean(gains), Z * pstdev(gains) / math.sqrt(len(gains))
@@ -101,25 +103,34 @@ class Scores:
             "agrees" if gain > margin else "DISAGREES" if gain < -margin else "not shown",
         ]
 
-    def tables(self, with_grpo: bool) -> dict[str, Table]:
-        full, models = (PAPER, 2), {"SFT": PAPER} | ({GRPO: GRPO} if with_grpo else {})
-        ablations = {UNPLANNED: (UNPLANNED, 2), "without refinement": (PAPER, 0), "with both": full}
+    def stages(self) -> dict[str, Table]:
+        models = {SFT: SFT, "SFT and GRPO": MAIN}
         return {
             "Table 3: training stages": [
                 ["model", "single pass", "loop"],
-                *([name, self.cell(variant, 0), self.cell(variant, 2)] for name, variant in models.items()),
+                *([name, self.cell(variant, 0), self.cell(variant, None)] for name, variant in models.items()),
             ],
+            "GRPO against the paper": [
+                CLAIMS,
+                self.claim("GRPO helps a single pass", (MAIN, 0), (SFT, 0)),
+                self.claim("GRPO helps the loop (Table 3)", (MAIN, None), (SFT, None)),
+            ],
+        }
+
+    def ablations(self) -> dict[str, Table]:
+        full = PAPER, 2
+        loops = {UNPLANNED: (UNPLANNED, 2), "without refinement": (PAPER, 0), "with both": full}
+        return {
             "Table 4: planning and refinement": [
                 ["loop", "score"],
-                *([name, self.cell(*at)] for name, at in ablations.items()),
+                *([name, self.cell(*at)] for name, at in loops.items()),
             ],
             "Table 5: iterations": [
                 ["images", "score"],
                 *([images, self.cell(PAPER, images - 1)] for images in (1, 2, 3, 5)),
             ],
             "Against the paper": [
-                ["the paper finds", "here", "outcome"],
-                *([self.claim("GRPO helps (Table 3)", (GRPO, 2), full)] if with_grpo else []),
+                CLAIMS,
                 self.claim("planning helps (Table 4)", full, (UNPLANNED, 2)),
                 self.claim("refinement helps (Table 4)", full, (PAPER, 0)),
                 self.claim("three images beat two (Table 5)", full, (PAPER, 1)),

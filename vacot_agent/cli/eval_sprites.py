@@ -23,8 +23,10 @@ def sprites(
     overrides: SetOption = None,
     seed: SeedOption = None,
     limit: Annotated[int, typer.Option(min=1, help="How many requests.")] = 500,
-    tables: Annotated[bool, typer.Option("--tables", help="Also compare strategies, and make Tables 3 to 5.")] = False,
-    grpo: Annotated[str | None, typer.Option(metavar="MODEL", help="The model after GRPO, for Table 3.")] = None,
+    tables: Annotated[bool, typer.Option("--tables", help="Also compare strategies, and make Tables 4 and 5.")] = False,
+    sft: Annotated[
+        str | None, typer.Option(metavar="MODEL", help="Compare with this model from before GRPO: Table 3.")
+    ] = None,
     out: OutOption = None,
     as_json: JsonOption = False,
 ) -> dict[str, Any] | None:
@@ -37,18 +39,14 @@ def sprites(
     from vacot_agent.runs.ranks import rank_and_world
 
     (rank, world), settings = rank_and_world(), load_config(config or "nano", overrides or [])
-    if grpo and not tables:
-        raise RequestError("--grpo goes with --tables")
     if world > 1 and out is None:
         raise RequestError("give --out, so that all ranks share one folder")
     folder = Path(out or new_run_dir(settings.runs)).expanduser().resolve()
     bar = progress_bar("requests")
-    scores = Scores(
-        SpritesBenchmark(settings, table_variants(grpo) if tables else {}, seed or 0, folder).run(limit, bar)
-    )
+    scores = Scores(SpritesBenchmark(settings, table_variants(tables, sft), seed or 0, folder).run(limit, bar))
     if rank:
         return None
-    summary, made = scores.summary(), scores.tables(bool(grpo)) if tables else {}
+    summary, made = scores.summary(), (scores.stages() if sft else {}) | (scores.ablations() if tables else {})
     line = ", ".join(
         f"{key.replace('_', ' ')} {round(value, 3)}" for key, value in summary.items() if isinstance(value, int | float)
     )
