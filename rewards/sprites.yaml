@@ -7,6 +7,6 @@ identity:
 style: {model: "vacot_agent.sprites.similarity:Backdrop"}
 attribute: {weight: 0}
 custom:
-  attributes: {function: "vacot_agent.sprites.similarity:attributes", weight: 2}
+  parts: {function: "vacot_agent.sprites.similarity:parts", weight: 10}
 clip: {weight: 0}
 copy_penalty: 0  # a creature never changes its pose, so a close copy is the right answer

@@ -4,13 +4,14 @@ It knows where things are, as a detector would, and nothing of what they may loo
 drawings, is an independent judge of it. `rewards/sprites.yaml` puts these parts together.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import cache
 from itertools import compress
 
 import numpy as np
 from PIL import Image
 
+from vacot_agent.checklist import APART, Item
 from vacot_agent.rewards import Detection, Detector, Embedder
 from vacot_agent.rewards.boxes import WHOLE, crop
 from vacot_agent.sprites import art
@@ -19,20 +20,28 @@ from vacot_agent.sprites.world import GRID, SIDES, TRAITS, ink_map
 from vacot_agent.transcript import Transcript
 
 BOXES = dict(zip(SIDES, [(0.0, 0.0, 0.5, 1.0), (0.5, 0.0, 1.0, 1.0)], strict=True))
+DRAWINGS = art.PARTS | {HAT: art.HATS}
 EDGE = 0.35  # a step in colour this large counts nearly in full, so that outlines compare across palettes
 FACE_EDGES = 0.15  # a backdrop has fewer than this where the eyes would be
 
 
 @cache
 def _region(name: str) -> np.ndarray:
-    """(GRID, GRID): the cells that a part can cover. For `colour` the bare body, and for `style` all the rest."""
-    parts = {trait: list(values.values()) for trait, values in (art.PARTS | {HAT: art.HATS}).items()}
-    if name in parts:
-        return ink_map(parts[name]) > 0
-    everything = [part for values in parts.values() for part in values]
-    if name == "style":
-        return ink_map([art.TORSO, art.STAND, *everything]) == 0
-    return np.all([ink_map([art.TORSO, part]) == ord("o") for part in everything], axis=0)
+    """(GRID, GRID): the cells that a part can change. For `colour` the bare body, and for `style` all the rest."""
+    if name in DRAWINGS:
+        return np.any([ink_map([art.TORSO, part]) != ink_map([art.TORSO]) for part in DRAWINGS[name].values()], axis=0)
+    bare = ink_map([art.TORSO]) == ord("o") if name == "colour" else ink_map([art.TORSO, art.STAND]) == 0
+    return bare & ~np.any(list(map(_region, DRAWINGS)), axis=0)
+
+
+@cache
+def _borders(name: str) -> np.ndarray:
+    """(2, GRID, GRID): the edges that only this part can move, so that a neighbour's likeness does not count for it."""
+
+    def touching(part: str) -> np.ndarray:
+        return np.stack([_region(part) | np.roll(_region(part), -1, axis) for axis in (0, 1)])
+
+    return touching(name) & ~np.any([touching(other) for other in DRAWINGS if other != name], axis=0)
 
 
 def _cells(images: Sequence[Image.Image]) -> np.ndarray:
@@ -47,23 +56,18 @@ def _edges(cells: np.ndarray) -> np.ndarray:
     return np.tanh(np.stack(steps, axis=1) / EDGE)
 
 
-def _unit(values: np.ndarray, name: str) -> np.ndarray:
-    inside = values[..., _region(name)].reshape(len(values), -1)
-    centred = inside - inside.mean(1, keepdims=True)
+def _unit(rows: np.ndarray) -> np.ndarray:
+    centred = rows - rows.mean(1, keepdims=True)
     return centred / (np.linalg.norm(centred, axis=1, keepdims=True) + 1e-6)
 
 
-def _describe(images: Sequence[Image.Image], names: Iterable[str]) -> np.ndarray:
-    """A row per image, of a unit vector per name: a part by its outlines, a colour or a backdrop by its hues, and a
-    hat by both."""
-    edges = _edges(cells := _cells(images))
-
-    def described(name: str) -> np.ndarray:
-        if name == HAT:
-            return np.hstack([_unit(cells, name), _unit(edges, name)]) / 2**0.5
-        return _unit(edges if name in art.PARTS else cells, name)
-
-    return np.hstack(list(map(described, names)))
+def _describe(cells: np.ndarray, name: str) -> np.ndarray:
+    """A unit vector per image: a part by its outlines, a colour or a backdrop by its hues, and a hat by both."""
+    hues = _unit(cells[..., _region(name)].reshape(len(cells), -1))
+    if name not in DRAWINGS:
+        return hues
+    outlines = _unit(_edges(cells)[:, _borders(name)])
+    return np.hstack([hues, outlines]) / 2**0.5 if name == HAT else outlines
 
 
 class Slots(Detector):
@@ -80,26 +84,40 @@ class Slots(Detector):
 
 class Looks(Embedder):
     def embed(self, images: Sequence[Image.Image]) -> np.ndarray:
-        return _describe(images, TRAITS)
+        cells = _cells(images)
+        return np.hstack([_describe(cells, trait) for trait in TRAITS])
 
 
 class Backdrop(Embedder):
     def embed(self, images: Sequence[Image.Image]) -> np.ndarray:
         slots = [im if im.width == im.height else crop(im, box) for im in images for box in BOXES.values()]
-        return _describe(slots, ["style"]).reshape(len(images), -1)
+        return _describe(_cells(slots), "style").reshape(len(images), -1)
 
 
-def attributes(transcript: Transcript, images: Sequence[Image.Image]) -> list[float]:
-    """The product of the similarities of what is borrowed. An item's target is only a side, so its source says which
-    part to crop.
+def _compared(item: Item) -> list[str]:
+    """The parts that an item asks for: one that is borrowed, or all that a creature keeps."""
+    if item.check_type == "identity":
+        return [trait for trait in TRAITS if trait not in item.target.partition(APART)[2].split()]
+    return [name for name in ATTRIBUTES if item.subject == f"the {name}"]
 
-    Each is exp(-distance), not a cosine. A cosine is flat at a match, while the identity term still gains from the
-    creature's own part, so the best reward would go to a blend of the two.
+
+def _distance(cells: np.ndarray, name: str) -> np.ndarray:
+    """From the first image's part to each other's: about 1 between two values of a trait."""
+    if name == "colour":  # not by hue alone, or it would be free to fade
+        return np.linalg.norm((cells[1:] - cells[0])[..., _region(name)], axis=1).mean(1) / EDGE
+    described = _describe(cells, name)
+    return np.linalg.norm(described[1:] - described[0], axis=1)
+
+
+def parts(transcript: Transcript, images: Sequence[Image.Image]) -> list[float]:
+    """The mean similarity of every part to the same part of its source. Kept and borrowed parts count alike, or a
+    policy learns to borrow the mouth along with the eyes.
+
+    A similarity is exp(-distance). A cosine is flat at a match, so it would hardly tell a match from a blend.
     """
-    distance = np.zeros(len(images))
+    similarities = []
     for item in transcript.checklist:
-        if (name := item.subject.removeprefix("the ")) in ATTRIBUTES and item.target in BOXES:
-            wanted = _describe([transcript.references[item.images[0] - 1]], [name])
-            seen = _describe([crop(image, BOXES[item.target]) for image in images], [name])
-            distance += np.linalg.norm(seen - wanted, axis=1)
-    return np.exp(-distance).tolist()
+        if box := BOXES.get(item.target.partition(APART)[0]):
+            cells = _cells([transcript.references[item.images[0] - 1], *(crop(image, box) for image in images)])
+            similarities += [np.exp(-_distance(cells, name)) for name in _compared(item)]
+    return np.mean(similarities or [np.zeros(len(images))], axis=0).tolist()
