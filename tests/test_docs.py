@@ -48,7 +48,7 @@ SMALLER = {
     "sprites": ["--limit", 3],
     "train vae": sets(images=8, steps=2, bf16="false"),
     "train sft": TRAINING + sets(packing__tokens=1000),
-    "train grpo": TRAINING + sets(groups=2, group_size=2, edit_share=0, sampling__num_inference_steps=4),
+    "train grpo": TRAINING + sets(groups=2, group_size=2, edit_share=0),
     "data": sets(negatives=1),
     "bench": ["--scale", "tiny", "--only", "edit", "--no-plain", *sets(compile="false")],
 }

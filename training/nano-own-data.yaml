@@ -1,5 +1,5 @@
 # nano's second data: its own first version draws the negatives, so it learns to see the faults that it really makes.
-teacher: {kind: checker}
+teacher: {kind: checker, tolerance: 0.6}  # nano ends up more lenient than its teacher, so it is taught a margin
 generator: {kind: bagel, model: work/nano-sft/export}
 vary:
   num_inference_steps: [3, 4, 8]
