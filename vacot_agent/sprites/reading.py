@@ -4,7 +4,7 @@ Each trait owns the cells that only it can change. A value is read when those ce
 much closer to it than to any other. Otherwise the trait is None: mush is never rounded to the nearest value.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
@@ -12,15 +12,25 @@ import numpy as np
 from PIL import Image
 
 from vacot_agent.sprites import art
-from vacot_agent.sprites.world import GRID, HATS, SLOT, TRAITS, ZOOM, Creature, Hat, ink_map, paint
+from vacot_agent.sprites.world import (
+    DRAWINGS,
+    GRID,
+    HATS,
+    SLOT,
+    TRAITS,
+    ZOOM,
+    Creature,
+    Hat,
+    changed_by,
+    ink_map,
+    paint,
+)
 
 # An error is a cell's root-mean-square distance from a drawing, in 8-bit RGB.
 MEAN_ERROR = 50  # the most, over a trait's cells
 GROSS_ERROR, GROSS_CELLS = 110, 3  # the most cells that may be this far off
 MARGIN = 0.5  # on the cells where two values differ, the most of the rival's error that the winner may have
 CONTRAST = 0.5  # the least of a backdrop's pattern that must show: plain white is near to a pale one
-
-_VARIANTS = art.PARTS | {"hat": art.HATS}
 
 
 class Reading(NamedTuple):
@@ -114,13 +124,9 @@ class _Choice:
         return float((pattern * cells[:, self.region]).sum() / np.square(pattern).sum())
 
 
-def _changed_by(parts: Iterable[art.Part]) -> np.ndarray:
-    return np.any([ink_map([art.TORSO, part]) != ink_map([art.TORSO]) for part in parts], axis=0)
-
-
 @cache
 def _regions() -> dict[str, np.ndarray]:
-    changed = {name: _changed_by(values.values()) for name, values in _VARIANTS.items()}
+    changed = {name: changed_by(name) for name in DRAWINGS}
     claims, torso = np.sum(list(changed.values()), axis=0), ink_map([art.TORSO])
     return {name: cells & (claims == 1) for name, cells in changed.items()} | {
         "colour": (claims == 0) & (torso == ord("o")),
@@ -140,7 +146,7 @@ def _backdrop_around(ears: str | None, limbs: str | None, hat: str | None) -> _C
     region = _regions()["backdrop"].copy()
     for name, value in {"ears": ears, "limbs": limbs, "hat": hat}.items():
         if value is not None:
-            parts = [_VARIANTS[name][value]] if value else []
+            parts = [DRAWINGS[name][value]] if value else []
             region |= _regions()[name] & (ink_map([art.TORSO, art.STAND, *parts]) == 0)
     return _Choice(region, {style: paint([], {}, style) for style in art.STYLES})
 

@@ -16,11 +16,10 @@ from vacot_agent.rewards import Detection, Detector, Embedder
 from vacot_agent.rewards.boxes import WHOLE, crop
 from vacot_agent.sprites import art
 from vacot_agent.sprites.prompts import ATTRIBUTES, HAT
-from vacot_agent.sprites.world import GRID, SIDES, TRAITS, ink_map
+from vacot_agent.sprites.world import DRAWINGS, GRID, SIDES, TRAITS, changed_by, ink_map
 from vacot_agent.transcript import Transcript
 
 BOXES = dict(zip(SIDES, [(0.0, 0.0, 0.5, 1.0), (0.5, 0.0, 1.0, 1.0)], strict=True))
-DRAWINGS = art.PARTS | {HAT: art.HATS}
 EDGE = 0.35  # a step in colour this large counts nearly in full, so that outlines compare across palettes
 FACE_EDGES = 0.15  # a backdrop has fewer than this where the eyes would be
 
@@ -29,7 +28,7 @@ FACE_EDGES = 0.15  # a backdrop has fewer than this where the eyes would be
 def _region(name: str) -> np.ndarray:
     """(GRID, GRID): the cells that a part can change. For `colour` the bare body, and for `style` all the rest."""
     if name in DRAWINGS:
-        return np.any([ink_map([art.TORSO, part]) != ink_map([art.TORSO]) for part in DRAWINGS[name].values()], axis=0)
+        return changed_by(name)
     bare = ink_map([art.TORSO]) == ord("o") if name == "colour" else ink_map([art.TORSO, art.STAND]) == 0
     return bare & ~np.any(list(map(_region, DRAWINGS)), axis=0)
 
@@ -61,13 +60,16 @@ def _unit(rows: np.ndarray) -> np.ndarray:
     return centred / (np.linalg.norm(centred, axis=1, keepdims=True) + 1e-6)
 
 
-def _describe(cells: np.ndarray, name: str) -> np.ndarray:
-    """A unit vector per image: a part by its outlines, a colour or a backdrop by its hues, and a hat by both."""
-    hues = _unit(cells[..., _region(name)].reshape(len(cells), -1))
-    if name not in DRAWINGS:
-        return hues
-    outlines = _unit(_edges(cells)[:, _borders(name)])
-    return np.hstack([hues, outlines]) / 2**0.5 if name == HAT else outlines
+def _hues(cells: np.ndarray, name: str) -> np.ndarray:
+    return _unit(cells[..., _region(name)].reshape(len(cells), -1))
+
+
+def _describe(cells: np.ndarray, edges: np.ndarray, name: str) -> np.ndarray:
+    """A unit vector per image: a part by its outlines, the colour by its hues, and a hat by both."""
+    if name == "colour":
+        return _hues(cells, name)
+    outlines = _unit(edges[:, _borders(name)])
+    return np.hstack([_hues(cells, name), outlines]) / 2**0.5 if name == HAT else outlines
 
 
 class Slots(Detector):
@@ -85,13 +87,14 @@ class Slots(Detector):
 class Looks(Embedder):
     def embed(self, images: Sequence[Image.Image]) -> np.ndarray:
         cells = _cells(images)
-        return np.hstack([_describe(cells, trait) for trait in TRAITS])
+        edges = _edges(cells)
+        return np.hstack([_describe(cells, edges, trait) for trait in TRAITS])
 
 
 class Backdrop(Embedder):
     def embed(self, images: Sequence[Image.Image]) -> np.ndarray:
         slots = [im if im.width == im.height else crop(im, box) for im in images for box in BOXES.values()]
-        return _describe(_cells(slots), "style").reshape(len(images), -1)
+        return _hues(_cells(slots), "style").reshape(len(images), -1)
 
 
 def _compared(item: Item) -> list[str]:
@@ -101,11 +104,11 @@ def _compared(item: Item) -> list[str]:
     return [name for name in ATTRIBUTES if item.subject == f"the {name}"]
 
 
-def _distance(cells: np.ndarray, name: str) -> np.ndarray:
+def _distance(cells: np.ndarray, edges: np.ndarray, name: str) -> np.ndarray:
     """From the first image's part to each other's: about 1 between two values of a trait."""
     if name == "colour":  # not by hue alone, or it would be free to fade
         return np.linalg.norm((cells[1:] - cells[0])[..., _region(name)], axis=1).mean(1) / EDGE
-    described = _describe(cells, name)
+    described = _describe(cells, edges, name)
     return np.linalg.norm(described[1:] - described[0], axis=1)
 
 
@@ -119,5 +122,6 @@ def parts(transcript: Transcript, images: Sequence[Image.Image]) -> list[float]:
     for item in transcript.checklist:
         if box := BOXES.get(item.target.partition(APART)[0]):
             cells = _cells([transcript.references[item.images[0] - 1], *(crop(image, box) for image in images)])
-            similarities += [np.exp(-_distance(cells, name)) for name in _compared(item)]
+            edges = _edges(cells)
+            similarities += [np.exp(-_distance(cells, edges, name)) for name in _compared(item)]
     return np.mean(similarities or [np.zeros(len(images))], axis=0).tolist()

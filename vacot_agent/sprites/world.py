@@ -16,6 +16,7 @@ REFERENCE_SIZE, SCENE_SIZE = (SLOT, SLOT), (2 * SLOT, SLOT)
 SIDES = ("left", "right")
 DEFAULT_STYLE = "meadow"
 TRAITS = {"colour": tuple(art.COLOURS)} | {trait: tuple(values) for trait, values in art.PARTS.items()}
+DRAWINGS = art.PARTS | {"hat": art.HATS}
 
 
 class Creature(NamedTuple):
@@ -85,6 +86,11 @@ def ink_map(parts: Sequence[art.Part]) -> np.ndarray:
     beside = filled[:-2, 1:-1] | filled[2:, 1:-1] | filled[1:-1, :-2] | filled[1:-1, 2:]
     inks[beside & (inks == 0)] = ord("#")
     return inks
+
+
+def changed_by(name: str) -> np.ndarray:
+    """(GRID, GRID): the cells of a bare torso that some drawing of this part changes."""
+    return np.any([ink_map([art.TORSO, part]) != ink_map([art.TORSO]) for part in DRAWINGS[name].values()], axis=0)
 
 
 def _parts(slot: Slot) -> list[art.Part]:
