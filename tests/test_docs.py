@@ -18,7 +18,7 @@ from tests.fakes import HashPainter, ScriptedJudge
 from tests.rewards import test_models as tiny
 from vacot_agent import build_graph, load_image
 from vacot_agent.backends.bagel.checkpoint import NANO, PUBLISHED
-from vacot_agent.benchmarks.speed_models import SCALES
+from vacot_agent.benchmarks.speed.models import SCALES
 from vacot_agent.checklist import PROMPT_ITEM, Item, mentioned_images
 from vacot_agent.rewards import load_recipe
 from vacot_agent.runs.request import read_request

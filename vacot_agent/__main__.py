@@ -4,7 +4,7 @@ import os
 import sys
 
 from vacot_agent.cli import main
-from vacot_agent.runs.ranks import rank_and_world
+from vacot_agent.jobs.ranks import rank_and_world
 
 try:
     main()

@@ -11,13 +11,14 @@ import psutil
 from PIL import Image, ImageDraw
 
 from vacot_agent.backends.findings import Finding, Memory, gigabytes
-from vacot_agent.backends.local import LocalConfig, memory_of
+from vacot_agent.backends.local.loading import LocalConfig
 from vacot_agent.backends.protocols import Backend, Generator, Reasoner
-from vacot_agent.backends.remote import Remote
+from vacot_agent.backends.remote.service import Remote
 from vacot_agent.checklist import Item, freeze_checklist
 from vacot_agent.config import Config, load_config, make_backends
 from vacot_agent.errors import BackendError, ConfigError, VacotError
 from vacot_agent.files import write_atomic
+from vacot_agent.hardware import memory_of
 from vacot_agent.images import png_bytes
 from vacot_agent.settings import preset_folder
 from vacot_agent.sprites import world

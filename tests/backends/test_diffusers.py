@@ -9,7 +9,7 @@ import torch
 from safetensors.torch import load_file
 
 from tests.backends.support import REQUEST, TO_EDIT, A, C, hearing, make
-from vacot_agent.backends.diffusers import FAMILIES
+from vacot_agent.backends.local.diffusers import FAMILIES
 from vacot_agent.errors import BackendError, ConfigError, RequestError
 from vacot_agent.images import digest
 from vacot_agent.transcript import Transcript
@@ -93,7 +93,7 @@ def test_pickled_weights_are_not_loaded(tiny_pipeline, tmp_path):
 
 
 def test_weights_that_cannot_fit_are_not_loaded(tiny_pipeline, monkeypatch):
-    monkeypatch.setattr("vacot_agent.backends.local.memory_of", lambda device: (1000, 1000))
+    monkeypatch.setattr("vacot_agent.backends.local.loading.memory_of", lambda device: (1000, 1000))
     with pytest.raises(ConfigError, match=r"needs .* GB on .*, which has"):
         draw(make("generator", {"kind": "diffusers", "model": tiny_pipeline(KLEIN)}), REQUEST)
 

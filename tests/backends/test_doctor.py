@@ -15,7 +15,7 @@ from tests.backends.support import KEY, make
 from tests.backends.test_contract import BAGEL
 from vacot_agent import doctor, load_config
 from vacot_agent.backends.findings import Memory
-from vacot_agent.backends.local import find_weights
+from vacot_agent.backends.local.loading import find_weights
 from vacot_agent.cli import app
 from vacot_agent.config import make_backends
 from vacot_agent.settings import preset_folder
@@ -94,7 +94,9 @@ def test_models_that_fit_alone_but_not_together_are_a_fault(tiny_vlm, monkeypatc
 
 def test_offloaded_models_need_the_gpu_memory_of_the_largest_part(tiny_pipeline, monkeypatch):
     folder = tiny_pipeline("Flux2KleinPipeline")
-    monkeypatch.setattr("vacot_agent.backends.diffusers.placement", lambda _: (torch.device("cuda:0"), torch.bfloat16))
+    monkeypatch.setattr(
+        "vacot_agent.backends.local.diffusers.placement", lambda _: (torch.device("cuda:0"), torch.bfloat16)
+    )
     sizes = [sum(2 * t.numel() for t in load_file(file).values()) for file in Path(folder).glob("*/*.safetensors")]
     _, *needs = make("generator", {"kind": "diffusers", "model": folder, "offload": "model"}).diagnose()
     assert needs == [Memory("cpu", sum(sizes)), Memory("cuda:0", 0, max(sizes))]

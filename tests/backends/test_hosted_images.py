@@ -4,7 +4,7 @@ import pytest
 
 from tests.backends.server import Reply, candidate, encoded, error, gemini_image, picture
 from tests.backends.support import KEY, REQUEST, TO_EDIT, A, B, C, hearing, make
-from vacot_agent.backends.openai_images import OpenAIGenerator
+from vacot_agent.backends.remote.openai_images import OpenAIGenerator
 from vacot_agent.errors import BackendError, RequestError
 from vacot_agent.transcript import Transcript
 

@@ -7,7 +7,7 @@ import torch
 from tests.bagel.fake_gpu import fake_gpu, move
 from tests.conformance import CASES, error, fresh_pipeline, inputs_of, pipeline, tensors_of
 from vacot_agent import ConfigError, RequestError, load_config
-from vacot_agent.backends.bagel import hardware, kernels
+from vacot_agent.backends.bagel import fit, kernels
 from vacot_agent.backends.bagel.backend import Bagel
 from vacot_agent.backends.bagel.card import Engine
 from vacot_agent.backends.bagel.model import Architecture, BagelModel
@@ -15,10 +15,10 @@ from vacot_agent.backends.bagel.pipeline import BagelPipeline
 from vacot_agent.backends.bagel.quantize import quantized
 from vacot_agent.backends.bagel.vae import new_vae
 from vacot_agent.backends.bagel.weights import fill_model
-from vacot_agent.benchmarks.speed import measure
-from vacot_agent.benchmarks.speed_cases import Bench
-from vacot_agent.benchmarks.speed_machine import Machine
-from vacot_agent.benchmarks.speed_models import SCALES, picture
+from vacot_agent.benchmarks.speed.benchmark import measure
+from vacot_agent.benchmarks.speed.cases import Bench
+from vacot_agent.benchmarks.speed.machine import Machine
+from vacot_agent.benchmarks.speed.models import SCALES, picture
 
 needs_torchao = pytest.mark.skipif(not find_spec("torchao"), reason="`make test-extras` installs torchao")
 CUDA = torch.device("cuda:0")
@@ -38,7 +38,7 @@ def latent(pipe, name="two_references"):
     ("dtype", "device"), [("float32", "cpu"), pytest.param("bfloat16", "cuda", marks=pytest.mark.gpu)]
 )
 def test_quantised_weights_are_close_and_take_a_byte_each(scheme, tolerance, dtype, device):
-    if (scheme, device) == ("fp8", "cuda") and torch.cuda.get_device_capability() < hardware.FP8_CAPABILITY:
+    if (scheme, device) == ("fp8", "cuda") and torch.cuda.get_device_capability() < fit.FP8_CAPABILITY:
         pytest.skip("this card has no FP8")
     pipe = fresh_pipeline(quantize=scheme, dtype=dtype, device=device)
     assert 1e-3 < error(latent(pipe), latent(pipeline())) < tolerance
@@ -72,9 +72,9 @@ def test_going_in_pieces_changes_nothing_and_nothing_is_saved(monkeypatch, tmp_p
 @pytest.fixture
 def card(monkeypatch):
     def install(gib, capability, torchao=True):
-        monkeypatch.setattr(hardware, "pick_device", lambda _: CUDA)
-        monkeypatch.setattr(hardware, "total_gib", lambda _: gib)
-        monkeypatch.setattr(hardware, "find_spec", lambda _: torchao)
+        monkeypatch.setattr(fit, "pick_device", lambda _: CUDA)
+        monkeypatch.setattr(fit, "total_gib", lambda _: gib)
+        monkeypatch.setattr(fit, "find_spec", lambda _: torchao)
         monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: capability)
 
     return install
@@ -99,7 +99,7 @@ def test_a_24_gb_card_is_sent_to_the_preset_that_fits(card):
 @pytest.mark.parametrize(("capability", "scheme"), [((8, 6), "int8"), ((8, 9), "fp8"), ((12, 0), "fp8")])
 def test_auto_follows_the_card(card, capability, scheme):
     card(24, capability)
-    assert hardware.pick_quantize("auto", CUDA, torch.bfloat16) == scheme
+    assert fit.pick_quantize("auto", CUDA, torch.bfloat16) == scheme
 
 
 @pytest.mark.skipif(bool(find_spec("torchao")), reason="torchao is installed")
@@ -121,11 +121,11 @@ def test_the_tensors_of_the_24_gb_preset_add_up_to_under_21_gib():
     with fake_gpu() as gpu:
         fill_model(model, ((n, torch.empty(x.shape, dtype=x.dtype, device=CUDA)) for n, x in shapes.items()), "fp8")
         move(vae)
-        assert 15 < gpu.peak / hardware.GIB < 15.5
+        assert 15 < gpu.peak / fit.GIB < 15.5
         pipe = BagelPipeline(model, vae, tokenizer, full.card, SMALL_CARD)
         pipe([*images[:2], "a prompt", images[2], "an instruction"], num_inference_steps=1, generator=torch.Generator())
-    print(f"peak: {gpu.peak / hardware.GIB:.1f} GiB")
-    assert gpu.peak / hardware.GIB < 21
+    print(f"peak: {gpu.peak / fit.GIB:.1f} GiB")
+    assert gpu.peak / fit.GIB < 21
 
 
 @pytest.mark.gpu
@@ -133,10 +133,10 @@ def test_the_tensors_of_the_24_gb_preset_add_up_to_under_21_gib():
 def test_the_24_gb_preset_loads_and_runs_the_loop_within_22_gib():
     bench = Bench(replace(SCALES["full"], steps=(2, 2), tokens=28), Machine(CUDA, torch.bfloat16))
     torch.cuda.empty_cache()
-    torch.cuda.set_per_process_memory_fraction(min(1.0, 22 / hardware.total_gib(CUDA)))
+    torch.cuda.set_per_process_memory_fraction(min(1.0, 22 / fit.total_gib(CUDA)))
     try:
         [(_, row)] = measure(bench, SMALL_CARD, ["loop"], plain=False)
     finally:
         torch.cuda.set_per_process_memory_fraction(1.0)
     assert [name for name, _ in row["nodes"]].count("edit") == 2
-    assert 15 * hardware.GIB < row["peak_bytes"] < 22 * hardware.GIB
+    assert 15 * fit.GIB < row["peak_bytes"] < 22 * fit.GIB

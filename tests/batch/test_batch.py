@@ -122,8 +122,8 @@ def test_a_rank_does_not_end_before_the_others(studio, monkeypatch):
 
     store = HashStore()
     store.set_timeout(timedelta(milliseconds=50))
-    monkeypatch.setattr("vacot_agent.runs.ranks._store", lambda: store)
-    monkeypatch.setattr("vacot_agent.runs.ranks._meetings", repeat(0))
+    monkeypatch.setattr("vacot_agent.jobs.ranks._store", lambda: store)
+    monkeypatch.setattr("vacot_agent.jobs.ranks._meetings", repeat(0))
     monkeypatch.setenv("MASTER_ADDR", "127.0.0.1")
     monkeypatch.setenv("WORLD_SIZE", "2")
     with pytest.raises(DistStoreError):

@@ -8,7 +8,7 @@ import torch
 import transformers as hf
 from safetensors.torch import save_file
 
-from vacot_agent.benchmarks.omnicontext import TASKS
+from vacot_agent.benchmarks.omnicontext.benchmark import TASKS
 from vacot_agent.sprites.records import write_records
 
 

@@ -14,9 +14,9 @@ from skimage import data
 from tests.benchmarks.support import prompt, read_lines, save_clip, save_mask2former, write_lines
 from tests.commands import sets, vacot
 from tests.fakes import HashPainter, ScriptedJudge, swatch
-from vacot_agent.benchmarks.geneval import GenEval
-from vacot_agent.benchmarks.geneval_models import CLASSES, CocoDetector, cut_out, load_judge, masked_instances
-from vacot_agent.benchmarks.geneval_rules import Instance, Prompt, believed, faults, relations
+from vacot_agent.benchmarks.geneval.benchmark import GenEval
+from vacot_agent.benchmarks.geneval.models import CLASSES, CocoDetector, cut_out, load_judge, masked_instances
+from vacot_agent.benchmarks.geneval.rules import Instance, Prompt, believed, faults, relations
 from vacot_agent.benchmarks.harness import Drawing, run_benchmark
 from vacot_agent.errors import BackendError, ConfigError
 from vacot_agent.rewards import load_recipe

@@ -8,8 +8,8 @@ from PIL import Image
 from tests.backends.server import Server, completion, error
 from tests.benchmarks.support import read_lines, sprites_context, write_lines
 from tests.commands import sets, vacot, vacot_json
-from vacot_agent.benchmarks.omnicontext import TASKS, OmniContext
-from vacot_agent.benchmarks.rubrics import load_judge
+from vacot_agent.benchmarks.omnicontext.benchmark import TASKS, OmniContext
+from vacot_agent.benchmarks.omnicontext.rubrics import load_judge
 from vacot_agent.images import digest, load_image
 
 

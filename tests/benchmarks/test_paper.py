@@ -19,8 +19,8 @@ from tests.training.tiny import CARD
 from vacot_agent.backends.bagel import BagelPipeline
 from vacot_agent.backends.bagel.card import Card
 from vacot_agent.backends.bagel.checkpoint import PUBLISHED
-from vacot_agent.benchmarks.geneval_models import JudgeSettings
-from vacot_agent.benchmarks.omnicontext import TASKS
+from vacot_agent.benchmarks.geneval.models import JudgeSettings
+from vacot_agent.benchmarks.omnicontext.benchmark import TASKS
 from vacot_agent.config import load_config
 from vacot_agent.rewards import load_recipe
 from vacot_agent.sprites.records import write_records

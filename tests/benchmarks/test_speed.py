@@ -16,13 +16,13 @@ from vacot_agent.backends.bagel.card import Engine
 from vacot_agent.backends.bagel.checkpoint import PUBLISHED_PARAMETERS
 from vacot_agent.backends.bagel.model import Architecture, BagelModel
 from vacot_agent.backends.bagel.pipeline import BagelPipeline
-from vacot_agent.benchmarks import speed
-from vacot_agent.benchmarks.speed_cases import CASES, Bench
-from vacot_agent.benchmarks.speed_floor import Meter
-from vacot_agent.benchmarks.speed_machine import Machine
-from vacot_agent.benchmarks.speed_models import SCALES, random_parts
-from vacot_agent.benchmarks.speed_plain import PlainPipeline
-from vacot_agent.benchmarks.speed_training import sft_step
+from vacot_agent.benchmarks.speed import benchmark as speed
+from vacot_agent.benchmarks.speed.cases import CASES, Bench
+from vacot_agent.benchmarks.speed.floor import Meter
+from vacot_agent.benchmarks.speed.machine import Machine
+from vacot_agent.benchmarks.speed.models import SCALES, random_parts
+from vacot_agent.benchmarks.speed.plain import PlainPipeline
+from vacot_agent.benchmarks.speed.training import sft_step
 from vacot_agent.cli import app
 from vacot_agent.training import tree
 from vacot_agent.transcript import Question, Segment

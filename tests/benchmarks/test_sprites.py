@@ -2,7 +2,7 @@ import pytest
 
 from tests.commands import sets, vacot, vacot_json
 from vacot_agent.backends.bagel import BagelPipeline
-from vacot_agent.benchmarks.sprites_tables import wilson
+from vacot_agent.benchmarks.sprites.tables import wilson
 from vacot_agent.checklist import Evaluation, Verdict
 from vacot_agent.sprites.backends import Checker, Painter
 

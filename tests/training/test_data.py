@@ -13,9 +13,9 @@ from vacot_agent.errors import AccessError
 from vacot_agent.layouts import TrainedLayout
 from vacot_agent.sprites.backends import Checker, Painter
 from vacot_agent.sprites.records import write_records
-from vacot_agent.training.data import DataRecipe, build_data
-from vacot_agent.training.dataset import read_examples
-from vacot_agent.training.samples import samples_of
+from vacot_agent.training.data.build import DataRecipe, build_data
+from vacot_agent.training.data.examples import read_examples
+from vacot_agent.training.data.samples import samples_of
 
 
 @pytest.fixture

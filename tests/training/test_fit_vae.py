@@ -6,7 +6,7 @@ from PIL import Image
 from pydantic import ValidationError
 
 from vacot_agent.backends.bagel.vae import SCALE, SHIFT
-from vacot_agent.training.fit_vae import VaeRecipe, _FastNorms, fit_vae
+from vacot_agent.training.scratch.vae import VaeRecipe, _FastNorms, fit_vae
 
 RECIPE = VaeRecipe(channels=(32, 32, 32, 32), steps=60, learning_rate=0.01, latent_noise=0.1, bf16=False)
 

@@ -15,8 +15,8 @@ from vacot_agent.backends.bagel import BagelPipeline
 from vacot_agent.backends.bagel.card import Card
 from vacot_agent.backends.bagel.model import BagelModel
 from vacot_agent.checklist import Evaluation, Verdict
-from vacot_agent.training.flow import advantages, clipped_loss, cps_step, sde_step
-from vacot_agent.training.grpo import GrpoRecipe, train_grpo
+from vacot_agent.training.grpo.flow import advantages, clipped_loss, cps_step, sde_step
+from vacot_agent.training.grpo.train import GrpoRecipe, train_grpo
 
 
 def full(value):

@@ -17,12 +17,13 @@ from vacot_agent.backends.bagel.pipeline import guidance_branches
 from vacot_agent.backends.protocols import Generator
 from vacot_agent.layouts import TrainedLayout
 from vacot_agent.layouts.trained import write_checklist, write_evaluation
-from vacot_agent.training import packed, tree
-from vacot_agent.training.dataset import read_examples
-from vacot_agent.training.packed import PackedModel, SpanReader, nodes_of
-from vacot_agent.training.packing import Packer, Packing
-from vacot_agent.training.samples import drop_context, samples_of
-from vacot_agent.training.sft import pack_losses
+from vacot_agent.training import forward as packed
+from vacot_agent.training import tree
+from vacot_agent.training.data.examples import read_examples
+from vacot_agent.training.data.samples import drop_context, samples_of
+from vacot_agent.training.forward import PackedModel, SpanReader, nodes_of
+from vacot_agent.training.sft.packing import Packer, Packing
+from vacot_agent.training.sft.train import pack_losses
 from vacot_agent.training.tree import Tree
 from vacot_agent.transcript import Answer, Segment
 

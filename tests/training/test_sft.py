@@ -16,11 +16,11 @@ from vacot_agent import BackendError, RequestError, build_graph
 from vacot_agent.backends.bagel import BagelPipeline
 from vacot_agent.settings import load_settings, preset_folder
 from vacot_agent.sprites.sampling import sample_request
-from vacot_agent.training import sft
-from vacot_agent.training.data import DataRecipe
-from vacot_agent.training.grpo import GrpoRecipe
+from vacot_agent.training.data.build import DataRecipe
+from vacot_agent.training.grpo.train import GrpoRecipe
 from vacot_agent.training.metrics import Metrics
-from vacot_agent.training.scratch import SpritesVae
+from vacot_agent.training.scratch.model import SpritesVae
+from vacot_agent.training.sft import train as sft
 
 LOSSES = "ce", "mse", "grad_norm", "validation_loss"
 

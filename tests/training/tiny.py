@@ -9,7 +9,7 @@ import yaml
 
 from tests.conformance import CHECKPOINT
 from vacot_agent.sprites.records import write_records
-from vacot_agent.training.data import DataRecipe, build_data
+from vacot_agent.training.data.build import DataRecipe, build_data
 
 LABELLING = {"teacher": {"kind": "checker"}, "generator": {"kind": "painter"}, "negatives": 2, "workers": 1}
 COMMON = {"model": str(CHECKPOINT), "precision": "float32", "export_dtype": "float32", "device": "cpu", "held_out": 0.2}

@@ -13,16 +13,16 @@ BackendRole = Literal["generator", "reasoner"]
 KINDS: dict[BackendRole, dict[str, str]] = {
     "generator": {
         "bagel": "vacot_agent.backends.bagel.backend:Bagel",
-        "diffusers": "vacot_agent.backends.diffusers:DiffusersGenerator",
-        "gemini": "vacot_agent.backends.gemini:GeminiGenerator",
-        "openai": "vacot_agent.backends.openai_images:OpenAIGenerator",
+        "diffusers": "vacot_agent.backends.local.diffusers:DiffusersGenerator",
+        "gemini": "vacot_agent.backends.remote.gemini:GeminiGenerator",
+        "openai": "vacot_agent.backends.remote.openai_images:OpenAIGenerator",
         "painter": "vacot_agent.sprites.backends:Painter",
     },
     "reasoner": {
         "bagel": "vacot_agent.backends.bagel.backend:Bagel",
         "checker": "vacot_agent.sprites.backends:Checker",
-        "openai": "vacot_agent.backends.openai_chat:OpenAIReasoner",
-        "transformers": "vacot_agent.backends.transformers:TransformersReasoner",
+        "openai": "vacot_agent.backends.remote.openai_chat:OpenAIReasoner",
+        "transformers": "vacot_agent.backends.local.transformers:TransformersReasoner",
         "vllm": "vacot_agent.backends.vllm.reasoner:VllmReasoner",
     },
 }

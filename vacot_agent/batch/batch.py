@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from vacot_agent.backends.protocols import Generator, Reasoner
-from vacot_agent.backends.remote import Remote
+from vacot_agent.backends.remote.service import Remote
 from vacot_agent.batch.estimate import Estimate, most_calls
 from vacot_agent.batch.folder import BatchFolder
 from vacot_agent.batch.meter import Halted, Metered
@@ -22,10 +22,10 @@ from vacot_agent.files import content_hash
 from vacot_agent.graphs import build_graph
 from vacot_agent.graphs.compiled import Graph
 from vacot_agent.graphs.start import open_run, prepare
+from vacot_agent.jobs.ranks import claim_gpus, wait_for_ranks
+from vacot_agent.jobs.runner import Job, Outcome, fingerprint, read_outcomes, run_jobs
 from vacot_agent.runs.folder import RESULT
-from vacot_agent.runs.ranks import claim_gpus, wait_for_ranks
 from vacot_agent.runs.request import Request
-from vacot_agent.runs.runner import Job, Outcome, fingerprint, read_outcomes, run_jobs
 
 Rows = Iterator[tuple[Shot, Request | None]]
 

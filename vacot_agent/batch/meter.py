@@ -9,7 +9,7 @@ from PIL.Image import Image
 from vacot_agent.backends.protocols import Generator
 from vacot_agent.errors import AccessError
 from vacot_agent.images import Size
-from vacot_agent.runs.ranks import rank_and_world
+from vacot_agent.jobs.ranks import rank_and_world
 from vacot_agent.transcript import Transcript
 
 

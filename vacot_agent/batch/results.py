@@ -12,8 +12,8 @@ from vacot_agent.backends.events import Usage
 from vacot_agent.batch.folder import BatchFolder
 from vacot_agent.batch.shots import Shot
 from vacot_agent.files import atomic
+from vacot_agent.jobs.runner import Outcome, read_outcomes
 from vacot_agent.runs.index import IndexEntry, write_index
-from vacot_agent.runs.runner import Outcome, read_outcomes
 from vacot_agent.settings import Settings
 
 RESULTS = "results.csv"

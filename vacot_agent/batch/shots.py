@@ -13,9 +13,9 @@ from PIL.Image import Image
 
 from vacot_agent.errors import RequestError
 from vacot_agent.images import digest, load_image
+from vacot_agent.jobs.rows import Row, read_rows
+from vacot_agent.jobs.runner import fingerprint
 from vacot_agent.runs.request import Request, read_request
-from vacot_agent.runs.rows import Row, read_rows
-from vacot_agent.runs.runner import fingerprint
 from vacot_agent.settings import read_yaml, read_yaml_file, unknown
 
 Source = str | Path | Iterable[Mapping[str, Any] | Row]

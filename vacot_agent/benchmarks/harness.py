@@ -21,11 +21,11 @@ from vacot_agent.config import ConfigSource
 from vacot_agent.errors import RequestError
 from vacot_agent.files import atomic, check_folder, content_hash, write_atomic
 from vacot_agent.images import load_image
+from vacot_agent.jobs.ranks import claim_gpus, wait_for_ranks
+from vacot_agent.jobs.rows import Row
+from vacot_agent.jobs.runner import Job, Outcome, fingerprint, read_outcomes, run_jobs
 from vacot_agent.runs.index import IndexEntry, write_index
-from vacot_agent.runs.ranks import claim_gpus, wait_for_ranks
 from vacot_agent.runs.request import read_request
-from vacot_agent.runs.rows import Row
-from vacot_agent.runs.runner import Job, Outcome, fingerprint, read_outcomes, run_jobs
 from vacot_agent.settings import read_yaml_file
 
 MANIFEST, SUMMARY, BATCH, SCORES, OFFICIAL = "benchmark.json", "summary.json", "batch", "scores", "official"

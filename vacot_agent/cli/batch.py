@@ -33,7 +33,7 @@ def batch(
     """Make an image for each row of a file, in NAME-results beside it. A rerun does only what is left or changed."""
     from vacot_agent.batch import Batch
     from vacot_agent.config import load_config
-    from vacot_agent.runs.ranks import claim_gpus, rank_and_world
+    from vacot_agent.jobs.ranks import claim_gpus, rank_and_world
 
     claim_gpus()
     folder, first = out or file.parent / f"{file.stem}-results", rank_and_world()[0] == 0

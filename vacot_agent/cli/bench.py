@@ -20,8 +20,8 @@ def bench(
     as_json: JsonOption = False,
 ) -> dict[str, Any]:
     """Time BAGEL on random weights, beside this machine's limits. Nothing is downloaded."""
-    from vacot_agent.benchmarks.speed import BenchConfig, run_bench
-    from vacot_agent.benchmarks.speed_tables import render
+    from vacot_agent.benchmarks.speed.benchmark import BenchConfig, run_bench
+    from vacot_agent.benchmarks.speed.tables import render
     from vacot_agent.settings import load_settings
 
     config = load_settings(BenchConfig, {}, "backends", overrides or ())

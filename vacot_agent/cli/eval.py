@@ -50,8 +50,8 @@ def omnicontext(
     as_json: JsonOption = False,
 ) -> dict[str, Any] | None:
     """Prompt following and subject consistency on the paper's six tasks. --set judge.KEY=VALUE changes the judge."""
-    from vacot_agent.benchmarks.omnicontext import OmniContext
-    from vacot_agent.benchmarks.rubrics import load_judge
+    from vacot_agent.benchmarks.omnicontext.benchmark import OmniContext
+    from vacot_agent.benchmarks.omnicontext.rubrics import load_judge
 
     drawing, judging = _setup(config, overrides, size, seed, workers)
     if judging and not judge:
@@ -77,13 +77,13 @@ def geneval(
     as_json: JsonOption = False,
 ) -> dict[str, Any] | None:
     """An approximate GenEval score. --set judge.detector=NAME and judge.clip=NAME choose its models."""
-    from vacot_agent.benchmarks.geneval import GenEval
+    from vacot_agent.benchmarks.geneval.benchmark import GenEval
 
     drawing, judging = _setup(config, overrides, size, seed, workers)
     benchmark = GenEval(prompts, tasks or (), limit, samples)
     if draw_only:
         return _run(benchmark, drawing, None, out)
-    from vacot_agent.benchmarks.geneval_models import load_judge
+    from vacot_agent.benchmarks.geneval.models import load_judge
 
     return _run(benchmark, drawing, load_judge(judging), out)
 
@@ -114,7 +114,7 @@ def _setup(
     """How to draw, and those of the overrides that are the judge's."""
     from vacot_agent.benchmarks.harness import Drawing
     from vacot_agent.config import load_config
-    from vacot_agent.runs.ranks import claim_gpus
+    from vacot_agent.jobs.ranks import claim_gpus
 
     claim_gpus()
     judging = [each for each in overrides or [] if each.strip().startswith("judge.")]
@@ -124,7 +124,7 @@ def _setup(
 
 def _run(benchmark: "Benchmark", drawing: "Drawing", judge: "Judge | None", out: Path | None) -> dict[str, Any] | None:
     from vacot_agent.benchmarks.harness import run_benchmark
-    from vacot_agent.runs.ranks import rank_and_world
+    from vacot_agent.jobs.ranks import rank_and_world
 
     folder = out or Path("work", benchmark.name.lower())
     summary = run_benchmark(benchmark, drawing, judge, folder, lambda line: typer.echo(plain(line), err=True))

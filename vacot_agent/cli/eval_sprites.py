@@ -31,12 +31,12 @@ def sprites(
     as_json: JsonOption = False,
 ) -> dict[str, Any] | None:
     """The share of held-out requests that the loop gets right, by the exact checker. The default config is `nano`."""
-    from vacot_agent.benchmarks.sprites import SpritesBenchmark
-    from vacot_agent.benchmarks.sprites_tables import Scores, table_variants
+    from vacot_agent.benchmarks.sprites.benchmark import SpritesBenchmark
+    from vacot_agent.benchmarks.sprites.tables import Scores, table_variants
     from vacot_agent.config import load_config
     from vacot_agent.errors import RequestError
+    from vacot_agent.jobs.ranks import rank_and_world
     from vacot_agent.runs.folder import new_run_dir
-    from vacot_agent.runs.ranks import rank_and_world
 
     (rank, world), settings = rank_and_world(), load_config(config or "nano", overrides or [])
     if world > 1 and out is None:

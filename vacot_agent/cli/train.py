@@ -27,7 +27,7 @@ def _folder(out: Path | None, recipe: str) -> Path:
 
 
 def _from_first_rank(result: dict[str, Any], message: str) -> dict[str, Any] | None:
-    from vacot_agent.runs.ranks import rank_and_world
+    from vacot_agent.jobs.ranks import rank_and_world
 
     if rank_and_world()[0]:
         return None
@@ -45,7 +45,7 @@ def data(
     as_json: JsonOption = False,
 ) -> dict[str, Any] | None:
     """Label (references, instruction, target) records with a teacher, for SFT."""
-    from vacot_agent.training.data import REJECTED, DataRecipe, build_data
+    from vacot_agent.training.data.build import REJECTED, DataRecipe, build_data
 
     bar = progress_bar("labelling")
     result = build_data(source, _recipe(DataRecipe, config, overrides, seed), _folder(out, config), bar)
@@ -69,7 +69,7 @@ def sft(
     as_json: JsonOption = False,
 ) -> dict[str, Any] | None:
     """Supervised fine-tuning. Run it again to resume."""
-    from vacot_agent.training.sft import SftRecipe, train_sft
+    from vacot_agent.training.sft.train import SftRecipe, train_sft
 
     result = train_sft(_recipe(SftRecipe, recipe, overrides, seed), _folder(out, recipe))
     left_out = f" {result['oversized']} samples were too long: see oversized.json." if result["oversized"] else ""
@@ -86,7 +86,7 @@ def grpo(
     as_json: JsonOption = False,
 ) -> dict[str, Any] | None:
     """Flow-GRPO with the visual-consistency reward. Run it again to resume."""
-    from vacot_agent.training.grpo import GrpoRecipe, train_grpo
+    from vacot_agent.training.grpo.train import GrpoRecipe, train_grpo
 
     result = train_grpo(_recipe(GrpoRecipe, recipe, overrides, seed), _folder(out, recipe))
     return _from_first_rank(result, f"The model is in {result['export']}.")
@@ -102,7 +102,7 @@ def vae(
     as_json: JsonOption = False,
 ) -> dict[str, Any]:
     """Fit a small VAE on the sprites' world, for a model that is trained from scratch."""
-    from vacot_agent.training.scratch import SpritesVae, fit_sprites_vae
+    from vacot_agent.training.scratch.model import SpritesVae, fit_sprites_vae
 
     path = fit_sprites_vae(_recipe(SpritesVae, recipe, overrides, seed), _folder(out, recipe))
     typer.echo(f"The VAE is {path}")

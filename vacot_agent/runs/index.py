@@ -10,9 +10,9 @@ from urllib.parse import quote
 from vacot_agent.errors import RequestError
 from vacot_agent.files import write_atomic
 from vacot_agent.images import load_image
+from vacot_agent.jobs.runner import fingerprint
 from vacot_agent.runs.pages import thumbnail, write_page
 from vacot_agent.runs.report import REPORT
-from vacot_agent.runs.runner import fingerprint
 
 INDEX, THUMBNAILS = "index.html", "thumbnails"
 SIDE = 192

@@ -10,8 +10,8 @@ import structlog
 from PIL.Image import Image
 
 from vacot_agent.backends.events import Usage, listening
+from vacot_agent.jobs.jsonl import append, open_log, read_log
 from vacot_agent.runs.folder import TRACE, RunFolder
-from vacot_agent.runs.jsonl import append, open_log, read_log
 from vacot_agent.transcript import Segment
 
 Progress = Callable[[dict[str, Any]], None]

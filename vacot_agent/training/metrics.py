@@ -8,7 +8,7 @@ from typing import Any
 import structlog
 
 from vacot_agent.files import write_atomic
-from vacot_agent.runs.jsonl import append, open_log, read_log
+from vacot_agent.jobs.jsonl import append, open_log, read_log
 
 METRICS = "metrics.jsonl"
 

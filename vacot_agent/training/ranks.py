@@ -11,8 +11,8 @@ from torch import Tensor
 from torch import distributed as dist
 from torch.distributed.tensor import DTensor
 
-from vacot_agent.backends.bagel.hardware import pick_device
-from vacot_agent.runs.ranks import rank_and_world
+from vacot_agent.hardware import pick_device
+from vacot_agent.jobs.ranks import rank_and_world
 
 
 @dataclass(frozen=True)

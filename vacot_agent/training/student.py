@@ -14,11 +14,11 @@ from torch.distributed.fsdp import FSDPModule, MixedPrecisionPolicy, fully_shard
 from vacot_agent.backends.bagel import BagelPipeline, weights
 from vacot_agent.backends.bagel.card import Card
 from vacot_agent.backends.bagel.checkpoint import ADAPTER, CARD, VAE, Checkpoint
-from vacot_agent.backends.bagel.hardware import CPU_PARAMETERS
+from vacot_agent.backends.bagel.fit import CPU_PARAMETERS
 from vacot_agent.backends.bagel.tokenizer import Tokenizer
 from vacot_agent.errors import ConfigError, require
 from vacot_agent.files import atomic
-from vacot_agent.training.packed import PackedModel
+from vacot_agent.training.forward import PackedModel
 from vacot_agent.training.ranks import Ranks, whole
 from vacot_agent.training.recipe import Group, Recipe
 

@@ -14,8 +14,8 @@ from torch import Tensor
 
 from vacot_agent.errors import BackendError, ConfigError, RequestError, require
 from vacot_agent.files import DRAFT, check_folder, write_atomic
-from vacot_agent.runs.jsonl import read_log
-from vacot_agent.runs.runner import exclusive
+from vacot_agent.jobs.jsonl import read_log
+from vacot_agent.jobs.runner import exclusive
 from vacot_agent.training.checkpoints import checkpoints_in, load_checkpoint, save_checkpoint
 from vacot_agent.training.metrics import METRICS, Metrics
 from vacot_agent.training.ranks import Ranks, launched, local, whole

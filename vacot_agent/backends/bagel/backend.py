@@ -11,10 +11,11 @@ from vacot_agent.backends.bagel.card import EDITING, TEXT_TO_IMAGE, Card, Engine
 from vacot_agent.backends.bagel.checkpoint import PUBLISHED, Checkpoint
 from vacot_agent.backends.events import report_call, report_progress
 from vacot_agent.backends.findings import Finding, Memory
-from vacot_agent.backends.local import find_weights, placement
+from vacot_agent.backends.local.loading import find_weights
 from vacot_agent.backends.protocols import BackendConfig, Generator, LanguageReasoner
 from vacot_agent.backends.sizes import SizeRule
 from vacot_agent.errors import RequestError
+from vacot_agent.hardware import placement
 from vacot_agent.images import Size
 from vacot_agent.layouts import Layout
 from vacot_agent.settings import Location
@@ -73,13 +74,13 @@ class Bagel(Generator, LanguageReasoner):
         return self._pipeline
 
     def check(self) -> None:
-        from vacot_agent.backends.bagel.hardware import check_fits
+        from vacot_agent.backends.bagel.fit import check_fits
 
         if self._pipeline is None:
             check_fits(self.checkpoint, self.config.device, self.config.dtype, self.config.quantize)
 
     def diagnose(self) -> Iterator[Finding | Memory]:
-        from vacot_agent.backends.bagel.hardware import weight_bytes
+        from vacot_agent.backends.bagel.fit import weight_bytes
 
         checkpoint = self.checkpoint
         for source in (checkpoint.source, *([checkpoint.base.source] if checkpoint.base else [])):

@@ -8,9 +8,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from safetensors import SafetensorError, safe_open
-
 from vacot_agent.backends.bagel.card import Card
+from vacot_agent.backends.local.loading import tensor_shapes
 from vacot_agent.errors import BackendError, ConfigError, first_line
 from vacot_agent.settings import parse
 
@@ -25,14 +24,6 @@ TOKENIZER = ("vocab.json", "merges.txt", "tokenizer_config.json")
 CONFIGS = ("llm_config.json", "vit_config.json")  # never config.json: the published one is wrong
 
 Shapes = dict[str, tuple[int, ...]]
-
-
-def tensor_shapes(path: Path) -> Shapes:
-    try:
-        with safe_open(path, "numpy") as file:
-            return {name: tuple(file.get_slice(name).get_shape()) for name in file.keys()}  # noqa: SIM118
-    except SafetensorError as error:
-        raise ConfigError(f"{path} is cut short or is not a safetensors file ({error})") from None
 
 
 def shape_of(shapes: Shapes, name: str, where: object) -> tuple[int, ...]:

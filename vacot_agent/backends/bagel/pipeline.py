@@ -21,7 +21,7 @@ from vacot_agent.backends.bagel.card import EDITING, Card, Engine, Sampling, Ste
 from vacot_agent.backends.bagel.checkpoint import CARD, VAE, Checkpoint
 from vacot_agent.backends.bagel.decoding import Reply, decode
 from vacot_agent.backends.bagel.encoder import Encoder
-from vacot_agent.backends.bagel.hardware import GIB, pick_device, pick_dtype, pick_quantize
+from vacot_agent.backends.bagel.fit import pick_quantize
 from vacot_agent.backends.bagel.kernels import attention_kernels, tune_layers
 from vacot_agent.backends.bagel.model import Architecture, BagelModel
 from vacot_agent.backends.bagel.patches import Limits
@@ -35,6 +35,7 @@ from vacot_agent.backends.grammar import Constraint, check_finite, grammar_vocab
 from vacot_agent.backends.sizes import SizeRule
 from vacot_agent.errors import ConfigError, RequestError
 from vacot_agent.files import atomic
+from vacot_agent.hardware import GIB, pick_device, pick_dtype
 from vacot_agent.images import load_image
 from vacot_agent.settings import parse, unknown
 from vacot_agent.transcript import Answer, Question, Segment, without_images, without_text

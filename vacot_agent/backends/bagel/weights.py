@@ -22,12 +22,12 @@ from vacot_agent.backends.bagel.checkpoint import (
     count_blocks,
     read_json,
     shape_of,
-    tensor_shapes,
 )
 from vacot_agent.backends.bagel.decoder import DecoderConfig
 from vacot_agent.backends.bagel.model import Architecture, BagelModel, VisionConfig
 from vacot_agent.backends.bagel.quantize import quantized
 from vacot_agent.backends.bagel.vae import build_vae, stored_tensors
+from vacot_agent.backends.local.loading import tensor_shapes
 from vacot_agent.errors import ConfigError
 
 LORA_PREFIX = "base_model.model."  # PEFT's

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from vacot_agent.backends.bagel.checkpoint import CARD, CONFIGS, PUBLISHED, WEIGHTS, Checkpoint
 from vacot_agent.backends.findings import Finding
-from vacot_agent.backends.local import loading
+from vacot_agent.backends.local.loading import loading
 from vacot_agent.backends.vllm import plugin
 from vacot_agent.backends.vllm.config import CHAT_KEYS, VllmConfig
 from vacot_agent.errors import ConfigError

@@ -5,7 +5,7 @@ from typing import Any
 
 from vacot_agent.backends.briefs import as_text
 from vacot_agent.backends.findings import Finding
-from vacot_agent.backends.local import find_weights, read_json
+from vacot_agent.backends.local.loading import find_weights, read_json
 from vacot_agent.backends.vllm.config import BAGEL_KEYS, VllmConfig
 from vacot_agent.images import to_srgb
 from vacot_agent.layouts import StockLayout

@@ -2,7 +2,7 @@ from pydantic import Field, JsonValue, PositiveInt
 
 from vacot_agent.backends.bagel.card import SideLimits
 from vacot_agent.backends.bagel.checkpoint import PUBLISHED
-from vacot_agent.backends.local import LocalConfig
+from vacot_agent.backends.local.loading import LocalConfig
 from vacot_agent.layouts import Layout
 from vacot_agent.settings import Location
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from vacot_agent.backends.findings import Finding, Memory
 from vacot_agent.backends.protocols import LanguageReasoner
@@ -11,6 +11,7 @@ from vacot_agent.backends.vllm.bagel import BagelOnVllm, is_bagel
 from vacot_agent.backends.vllm.chat import ChatModel
 from vacot_agent.backends.vllm.config import VllmConfig
 from vacot_agent.errors import ConfigError, require
+from vacot_agent.hardware import placement
 from vacot_agent.layouts import Layout
 from vacot_agent.transcript import Answer, Question
 
@@ -33,7 +34,7 @@ class VllmReasoner(LanguageReasoner):
     def check(self) -> None:
         if not find_spec("vllm"):
             require("vllm", "vllm")
-        if self._placement[0].type == "cpu" and self.config.device == "auto":
+        if placement(self.config)[0].type == "cpu" and self.config.device == "auto":
             raise ConfigError("the vllm reasoner needs a GPU, and this machine has none: use `kind: transformers`")
         for key in self.model.foreign_keys:
             if getattr(self.config, key) != VllmConfig.model_fields[key].default:
@@ -41,7 +42,7 @@ class VllmReasoner(LanguageReasoner):
         self.model.check()
 
     def diagnose(self) -> Iterator[Finding | Memory]:
-        (device, dtype), (found, parameters) = self._placement, self.model.weights()
+        (device, dtype), (found, parameters) = placement(self.config), self.model.weights()
         yield found
         yield Memory(str(device), parameters * dtype.itemsize + self._cache_bytes)
 
@@ -55,20 +56,13 @@ class VllmReasoner(LanguageReasoner):
         from vacot_agent.backends.vllm.engine import start
 
         self.check()
-        device, dtype = self._placement
+        device, dtype = placement(self.config)
         arguments = {
             "dtype": str(dtype).removeprefix("torch."),
             "device_ids": None if device.index is None else [device.index],
             "kv_cache_memory_bytes": self._cache_bytes,
         }
         return start(self.config.model, arguments | self.model.engine_arguments() | self.config.engine, device.type)
-
-    @cached_property
-    def _placement(self) -> tuple[Any, Any]:
-        from vacot_agent.backends.bagel.hardware import pick_device, pick_dtype
-
-        device = pick_device(self.config.device)
-        return device, pick_dtype(self.config.dtype, device)
 
     @property
     def _cache_bytes(self) -> int:

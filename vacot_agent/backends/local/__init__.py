@@ -1,0 +1,1 @@
+"""Backends that load a Hugging Face model into this process."""

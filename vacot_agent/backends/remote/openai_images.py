@@ -1,0 +1,94 @@
+"""The `openai` generator: OpenAI's Images API, which vLLM-Omni also speaks."""
+
+import math
+from typing import Any
+
+from pydantic import Base64Bytes, BaseModel
+
+from vacot_agent.backends.briefs import Brief
+from vacot_agent.backends.events import report_call
+from vacot_agent.backends.remote.hosted_images import HostedGenerator, HostedImageConfig
+from vacot_agent.backends.remote.openai_api import OpenAIConfig, OpenAIRemote
+from vacot_agent.backends.sizes import SizeRule
+from vacot_agent.errors import BackendError, RequestError
+from vacot_agent.images import Size
+
+# The limits of OpenAI's own models.
+MOST_IMAGES, STEP, LONGEST, WIDEST = 16, 16, 3840, 3
+FEWEST_PIXELS, MOST_PIXELS = 655_360, 8_294_400
+
+
+class OpenAIGeneratorConfig(OpenAIConfig, HostedImageConfig):
+    quality: str | None = None
+    send_seed: bool | None = None  # left out: to every server but OpenAI's, which takes none
+
+
+class _File(BaseModel):
+    b64_json: Base64Bytes | None = None
+
+
+class _Usage(BaseModel):
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+
+
+class _Images(BaseModel):
+    data: list[_File] | None
+    usage: _Usage | None = None
+
+
+def _allowed(size: Size) -> bool:
+    return FEWEST_PIXELS <= math.prod(size) <= MOST_PIXELS and max(size) <= WIDEST * min(size)
+
+
+def nearest_openai_size(size: Size) -> Size:
+    """The closest in shape, and then in area."""
+    sides = range(STEP, LONGEST + 1, STEP)
+    return min(
+        filter(_allowed, ((width, height) for width in sides for height in sides)),
+        key=lambda other: (
+            4 * math.log(other[0] * size[1] / (other[1] * size[0])) ** 2
+            + math.log(math.prod(other) / math.prod(size)) ** 2 / 4
+        ),
+    )
+
+
+class OpenAIGenerator(OpenAIRemote, HostedGenerator):
+    Config = OpenAIGeneratorConfig
+    config: OpenAIGeneratorConfig
+
+    def choose_size(self, requested: Size | None, shape: Size | None, references: int) -> Size:
+        if not self.official:
+            return SizeRule(multiple=STEP).choose(requested, shape)
+        self.check_references(references, MOST_IMAGES)
+        nearest = nearest_openai_size(requested or SizeRule(multiple=STEP).choose(None, shape))
+        if requested and nearest != tuple(requested):
+            raise RequestError(
+                f"{self.config.model} cannot draw {requested[0]}x{requested[1]} (sides are multiples of {STEP}, up to "
+                f"{LONGEST} and within {WIDEST}:1, with {FEWEST_PIXELS:,} to {MOST_PIXELS:,} pixels): "
+                f"the nearest size is {nearest[0]}x{nearest[1]}"
+            )
+        return nearest
+
+    def draw(self, brief: Brief, uploads: list[bytes], size: Size, seed: int) -> bytes:
+        config, images = self.config, self.client.images.with_raw_response
+        seeded = not self.official if config.send_seed is None else config.send_seed
+        optional = {"quality": config.quality, "seed": seed if seeded else None, **config.extra_body}
+        fields: dict[str, Any] = {
+            "prompt": brief.text,
+            "size": f"{size[0]}x{size[1]}",
+            "extra_body": {name: value for name, value in optional.items() if value is not None},
+        }
+        if uploads:
+            fields["image"] = [(f"image_{number}.png", file, "image/png") for number, file in enumerate(uploads, 1)]
+        reply = self.post(images.edit if uploads else images.generate, _Images, **fields)
+        usage = reply.usage or _Usage()
+        report_call(brief.segments, "", usage.input_tokens or 0, usage.output_tokens or 0)
+        if not reply.data:
+            raise BackendError(f"{self.name} sent no image")
+        if not reply.data[0].b64_json:
+            raise BackendError(
+                f"{self.name} sent no image data, and links are not followed: "
+                "set `extra_body: {response_format: b64_json}`"
+            )
+        return reply.data[0].b64_json

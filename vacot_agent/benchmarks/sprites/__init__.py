@@ -1,0 +1,1 @@
+"""`vacot eval sprites`."""

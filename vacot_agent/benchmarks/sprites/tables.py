@@ -1,0 +1,152 @@
+"""Scores with 95% intervals, and the paper's tables at the practice world's scale."""
+
+import json
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import fmean, pstdev
+from typing import Any
+
+from vacot_agent.benchmarks.sprites.benchmark import MAIN, Variant, afresh, shuffled
+from vacot_agent.jobs.runner import Outcome
+from vacot_agent.runs.index import IndexEntry, write_index
+
+Z = 1.96
+EDITS = 4
+CLAIMS = ["the paper finds", "here", "outcome"]
+Table = list[list[Any]]
+At = tuple[str, int | None]  # a variant, after at most this many edits
+
+
+def _loop(*overrides: str) -> list[str]:
+    plain = {"max_edits": EDITS, "plan": "true", "keep": "best", "candidates": 1, "verify": "null"}
+    return [*(f"loop.{key}={value}" for key, value in plain.items()), *overrides]
+
+
+STRATEGIES = {
+    "keep the last (the paper)": Variant(_loop("loop.keep=last")),
+    "keep the best": Variant(_loop()),
+    "two candidates a round": Variant(_loop("loop.candidates=2", "loop.max_edits=1")),
+    "verified": Variant(_loop("loop.verify=sprites")),
+    "resample, no editing": Variant(_loop(), afresh),
+    "shuffled instructions": Variant(_loop(), shuffled),
+}
+PAPER, UNPLANNED, SFT = next(iter(STRATEGIES)), "without planning", "SFT"
+ABLATIONS = STRATEGIES | {UNPLANNED: Variant(_loop("loop.keep=last", "loop.max_edits=2", "loop.plan=false"))}
+
+
+def table_variants(ablations: bool, sft: str | None) -> dict[str, Variant]:
+    """`sft` is the configured model before GRPO, for Table 3."""
+    before = {SFT: Variant([f"generator.model={json.dumps(sft)}"])} if sft else {}
+    return before | (ABLATIONS if ablations else {})
+
+
+def wilson(hits: int, count: int) -> tuple[float, float]:
+    centre, spread = hits + Z**2 / 2, Z * math.sqrt(hits * (count - hits) / count + Z**2 / 4)
+    return (centre - spread) / (count + Z**2), (centre + spread) / (count + Z**2)
+
+
+def _share(hits: int, count: int) -> float | None:
+    return hits / count if count else None
+
+
+@dataclass(frozen=True)
+class Scores:
+    outcomes: Sequence[Outcome]
+
+    def right(self, variant: str, edits: int | None = None) -> list[bool]:
+        """For each request, whether the result is right after at most this many edits. A fault is wrong."""
+        runs = (None if outcome.error else outcome.data["variants"][variant]["right"] for outcome in self.outcomes)
+        return [bool(run and run[: None if edits is None else edits + 1][-1]) for run in runs]
+
+    def runs(self, variant: str) -> list[dict[str, Any]]:
+        return [outcome.data["variants"][variant] for outcome in self.outcomes if not outcome.error]
+
+    def cell(self, variant: str, edits: int | None) -> str:
+        right = self.right(variant, edits)
+        return "{:.3f} ({:.2f}-{:.2f})".format(fmean(right), *wilson(sum(right), len(right)))
+
+    def summary(self) -> dict[str, Any]:
+        right, first, runs = self.right(MAIN), self.right(MAIN, 0), self.runs(MAIN)
+        said = sum((Counter(run["verdicts"]) for run in runs), Counter[str]())
+        return {
+            "score": fmean(right),
+            "interval": wilson(sum(right), len(right)),
+            "requests": len(right),
+            "single_pass": fmean(first),
+            "failures_removed": _share(sum(right) - sum(first), first.count(False)),
+            "images_per_request": _share(sum(len(run["right"]) * run["candidates"] for run in runs), len(runs)),
+            "checklists_right": _share(sum(run["planned"] for run in runs), len(runs)),
+            "failing_items_caught": _share(said["bad failed"], said["bad failed"] + said["bad passed"]),
+            "good_items_passed": _share(said["good passed"], said["good passed"] + said["good failed"]),
+            "verdicts": dict(said),
+            "failed": len(right) - len(runs),
+        }
+
+    def strategies(self) -> Table:
+        def row(name: str) -> list[Any]:
+            each = next((run["candidates"] for run in self.runs(name)), 1)
+            cells = ["" if images % each else self.cell(name, images // each - 1) for images in range(1, EDITS + 2)]
+            return [name, *cells, f"{fmean([len(run['right']) * each for run in self.runs(name)] or [0]):.2f}"]
+
+        return [["at most this many images", *range(1, EDITS + 2), "mean drawn"], *map(row, STRATEGIES)]
+
+    def claim(self, words: str, better: At, worse: At) -> list[str]:
+        """A difference on the same requests, so its interval is much narrower than the two scores' own."""
+        gains = [a - b for a, b in zip(self.right(*better), self.right(*worse), strict=True)]
+        gain, margin = fmean(gains), Z * pstdev(gains) / math.sqrt(len(gains))
+        return [
+            words,
+            f"{gain:+.3f} ± {margin:.3f}",
+            "agrees" if gain > margin else "DISAGREES" if gain < -margin else "not shown",
+        ]
+
+    def stages(self) -> dict[str, Table]:
+        models = {SFT: SFT, "SFT and GRPO": MAIN}
+        return {
+            "Table 3: training stages": [
+                ["model", "single pass", "loop"],
+                *([name, self.cell(variant, 0), self.cell(variant, None)] for name, variant in models.items()),
+            ],
+            "GRPO against the paper": [
+                CLAIMS,
+                self.claim("GRPO helps a single pass", (MAIN, 0), (SFT, 0)),
+                self.claim("GRPO helps the loop (Table 3)", (MAIN, None), (SFT, None)),
+            ],
+        }
+
+    def ablations(self) -> dict[str, Table]:
+        full = PAPER, 2
+        loops = {UNPLANNED: (UNPLANNED, 2), "without refinement": (PAPER, 0), "with both": full}
+        return {
+            "Table 4: planning and refinement": [
+                ["loop", "score"],
+                *([name, self.cell(*at)] for name, at in loops.items()),
+            ],
+            "Table 5: iterations": [
+                ["images", "score"],
+                *([images, self.cell(PAPER, images - 1)] for images in (1, 2, 3, 5)),
+            ],
+            "Against the paper": [
+                CLAIMS,
+                self.claim("planning helps (Table 4)", full, (UNPLANNED, 2)),
+                self.claim("refinement helps (Table 4)", full, (PAPER, 0)),
+                self.claim("three images beat two (Table 5)", full, (PAPER, 1)),
+                self.claim("three images beat five (Table 5)", full, (PAPER, 4)),
+            ],
+            "Strategies": self.strategies(),
+        }
+
+    def write_page(self, out: Path, summary: str, tables: Mapping[str, Table]) -> Path:
+        def entry(outcome: Outcome) -> IndexEntry:
+            if outcome.error:
+                return IndexEntry(outcome.id, "error", notes=[outcome.error])
+            run, folder = outcome.data["variants"][MAIN], out / outcome.data["run"]
+            status, values = "right" if run["right"][-1] else "wrong", {"rounds": len(run["right"])}
+            return IndexEntry(
+                outcome.id, status, outcome.data["prompt"], folder / "final.png", folder, run["faults"], values
+            )
+
+        return write_index(out, "Sprites", map(entry, self.outcomes), summary, tables)

@@ -1,0 +1,1 @@
+"""Building the planning and correction datasets, and the samples that they become."""

@@ -1,0 +1,230 @@
+"""Building D_planning and D_correction (sections 4.2 and 4.3) with the graph's own nodes.
+
+Each record is a small run: the teacher plans, a weaker generator draws the negatives, and the teacher evaluates them
+and the target. Its run folder is what makes a half-finished record resumable.
+"""
+
+import json
+import threading
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import chain
+from pathlib import Path
+from random import Random
+from typing import Any
+
+from filelock import FileLock
+from PIL.Image import Image
+from pydantic import Field, NonNegativeInt, PositiveInt
+
+from vacot_agent.backends import Generator, Reasoner
+from vacot_agent.checklist import Evaluation, Item
+from vacot_agent.config import Config, GeneratorConfig, Loop, ReasonerConfig, identity_of, make_backends
+from vacot_agent.errors import RequestError
+from vacot_agent.files import check_folder, put_aside, write_atomic
+from vacot_agent.graphs import Nodes, State
+from vacot_agent.images import Size, load_image
+from vacot_agent.jobs.jsonl import read_log
+from vacot_agent.jobs.ranks import claim_gpus, wait_for_ranks
+from vacot_agent.jobs.runner import Job, Outcome, fingerprint, read_outcomes, run_jobs
+from vacot_agent.runs.folder import RunFolder
+from vacot_agent.runs.records import Candidate, Draft
+from vacot_agent.settings import Settings, parse
+from vacot_agent.training.data.examples import EXAMPLES, Example, Judged, StoredImage, write_examples
+from vacot_agent.training.data.preview import write_preview
+from vacot_agent.training.data.sources import Entry, Record, read_entries
+from vacot_agent.transcript import Transcript
+
+TARGET, REJECTED = "inputs/target.png", "bad_records.jsonl"
+
+
+class DataRecipe(Settings):
+    teacher: ReasonerConfig
+    generator: GeneratorConfig = Field({}, validate_default=True)  # type: ignore[arg-type,assignment]
+    vary: dict[str, list[Any]] = {}  # generator settings; each negative takes one value of each at random
+    negatives: int = Field(1, ge=1, le=64)
+    show_target: bool = True  # to the teacher, and never to the student
+    limit: PositiveInt | None = None  # a seeded sample of this many records
+    split: str = "train"
+    seed: NonNegativeInt = 0
+    workers: PositiveInt = 4
+
+
+class Varied(Generator):
+    """One loaded generator, under other settings for each image."""
+
+    def __init__(self, generator: Generator, choices: dict[str, list[Any]]) -> None:
+        super().__init__()
+        self.generator, self.choices, self.base = generator, choices, generator.config
+        self.lock = threading.Lock()
+        for key, values in choices.items():
+            for value in values or [values]:
+                self._with({key: value})
+
+    def check(self) -> None:
+        self.generator.check()
+
+    def choose_size(self, requested: Size | None, shape: Size | None, references: int) -> Size:
+        return self.generator.choose_size(requested, shape, references)
+
+    def generate(self, transcript: Transcript, size: Size, seeds: Sequence[int]) -> Iterator[Image]:
+        for seed in seeds:
+            rng = Random(seed)
+            with self.lock:
+                self.generator.config = self._with({key: rng.choice(values) for key, values in self.choices.items()})
+                [image] = self.generator.generate(transcript, size, [seed])
+            yield image
+
+    def _with(self, changes: dict[str, Any]) -> Any:
+        return parse(type(self.base), {**dict(self.base), **changes}, "vary")
+
+
+class SeesTarget(Reasoner):
+    def __init__(self, teacher: Reasoner, target: Image) -> None:
+        super().__init__()
+        self.teacher, self.target = teacher, target
+
+    def plan(self, transcript: Transcript) -> list[Item]:
+        return self.teacher.plan(replace(transcript, target=self.target))
+
+    def evaluate(self, transcript: Transcript) -> Evaluation:
+        itself = transcript.current == self.target  # beside its own copy, it could only pass
+        return self.teacher.evaluate(transcript if itself else replace(transcript, target=self.target))
+
+
+class Builder:
+    def __init__(self, recipe: DataRecipe, out: Path) -> None:
+        self.recipe, self.out = recipe, out
+        self.config = Config(
+            generator=recipe.generator, reasoner=recipe.teacher, loop=Loop(candidates=recipe.negatives)
+        )
+        generator, self.teacher = make_backends(self.config)
+        self.generator = Varied(generator, recipe.vary) if recipe.vary else generator
+        backends = identity_of(self.teacher), identity_of(generator)  # a change in these is worth paying for again
+        self.labelling = backends, recipe.model_dump(include={"vary", "negatives", "show_target", "seed"})
+
+    def jobs(self, entries: Iterable[Entry]) -> Iterator[Job]:
+        seen: set[str] = set()
+        for entry in entries:
+            try:
+                if entry.id in seen:
+                    raise RequestError(f"an earlier record has the same id, {entry.id!r}")
+                seen.add(entry.id)
+                record = entry.read()
+                yield Job(entry.id, fingerprint(entry.id, record.content(), self.labelling), record, entry.where)
+            except (RequestError, OSError) as error:
+                yield Job(f"bad: {entry.where}", "", error, entry.where)
+
+    def label(self, job: Job) -> dict[str, Any]:
+        if isinstance(job.payload, Exception):
+            raise job.payload
+        record: Record = job.payload
+        target = load_image(record.target)
+        nodes = Nodes(
+            self.config, self.generator, SeesTarget(self.teacher, target) if self.recipe.show_target else self.teacher
+        )
+        size = self.generator.choose_size(None, target.size, len(record.references))
+        request: Any = {
+            "prompt": record.instruction,
+            "images": record.references,
+            "size": size,
+            "seed": int(job.fingerprint[:8], 16),
+        }
+        folder = self.out / "records" / job.fingerprint[:2] / job.fingerprint
+        state = nodes.start(request, {"configurable": {"run_dir": folder, "resume": True}})
+        for node in (nodes.plan, nodes.generate, nodes.evaluate):
+            state |= node(state)
+        state["draft"] = Draft(images=[RunFolder(state["run_dir"]).save_image(TARGET, target)])
+        return self._example(job.id, state | nodes.evaluate(state)).model_dump(mode="json", exclude_none=True)
+
+    def _example(self, name: str, state: State) -> Example:
+        run, (negatives, target) = RunFolder(state["run_dir"]), state["rounds"]
+
+        def stored(image: str) -> StoredImage:
+            return StoredImage(file=run.file(image).relative_to(self.out).as_posix(), size=run.image(image).size)
+
+        def judged(candidate: Candidate) -> Judged:
+            return Judged(image=stored(candidate.image), evaluation=candidate.evaluation)
+
+        return Example(
+            id=name,
+            prompt=state["request"].prompt,
+            references=[stored(image) for image in state["request"].images],
+            checklist=state["checklist"],
+            target=judged(target),
+            negatives=[judged(candidate) for candidate in (negatives, *negatives.others)],
+        )
+
+
+def _claim(out: Path) -> None:
+    check_folder(out, REJECTED, "a dataset")
+    out.mkdir(parents=True, exist_ok=True)
+    (out / REJECTED).touch()
+
+
+def _check_source(source: str, jobs: Iterator[Job]) -> None:
+    """One that has no record that can be read is the wrong source, and must not empty a dataset."""
+    if (first := next(jobs, None)) is None:
+        raise RequestError(f"{source} has no records")
+    if all(isinstance(job.payload, Exception) for job in chain([first], jobs)):
+        raise RequestError(f"no record of {source} can be used. {first.where}: {first.payload}")
+
+
+def _publish(out: Path, examples: list[Example]) -> Path | None:
+    """If the dataset that this replaces has examples that it lacks, a copy is kept, and its path returned."""
+    if not examples:
+        return None
+    targets = {example.target.image.file for example in examples}
+    shrinks = any(line["target"]["image"]["file"] not in targets for line in read_log(out / EXAMPLES))
+    replaced = put_aside(out / EXAMPLES, out) if shrinks else None
+    write_examples(out, examples)
+    write_preview(out, examples[:4])
+    return replaced
+
+
+def _finish(out: Path, outcomes: list[Outcome | None]) -> dict[str, Any]:
+    """Gather what all ranks have done so far. The last rank to finish writes the whole dataset."""
+    examples = [Example.model_validate(outcome.data) for outcome in outcomes if outcome and not outcome.error]
+    bad = [{"where": outcome.where, "reason": outcome.error} for outcome in outcomes if outcome and outcome.error]
+    write_atomic(out / REJECTED, "".join(json.dumps(record) + "\n" for record in bad))
+    approved = Counter(negative.evaluation.satisfied for example in examples for negative in example.negatives)
+    good_targets = sum(example.target.evaluation.satisfied for example in examples)
+    return {
+        "out": out,
+        "records": len(outcomes),
+        "pending": outcomes.count(None),
+        "planning": len(examples),
+        "corrections": approved[False],
+        "approvals": good_targets + approved[True],
+        "negatives_approved": approved[True],
+        "targets_not_approved": len(examples) - good_targets,
+        "bad": bad,
+        "replaced": _publish(out, examples),
+    }
+
+
+def build_data(
+    source: str, recipe: DataRecipe, out: Path, track: Any = lambda outcomes, total: outcomes
+) -> dict[str, Any]:
+    """Label `source` into `out`, paying for no record twice. `track` may wrap the outcomes in a progress bar."""
+    claim_gpus()
+    out = out.expanduser().resolve()
+    builder, wanted = Builder(recipe, out), list[tuple[str, str]]()
+    builder.teacher.check()
+    builder.generator.check()
+    _claim(out)
+    entries = read_entries(source, out / "unpacked", recipe.limit, recipe.seed, recipe.split)
+    _check_source(source, builder.jobs(entries))
+
+    def jobs() -> Iterator[Job]:
+        for job in builder.jobs(entries):
+            wanted.append((job.id, job.fingerprint))
+            yield job
+
+    for _ in track(run_jobs(jobs(), builder.label, out, recipe.workers), total=len(entries)):
+        pass
+    wait_for_ranks()
+    with FileLock(out / ".finish"):
+        known = {(outcome.id, outcome.fingerprint): outcome for outcome in read_outcomes(out).values()}
+        return _finish(out, [known.get(key) for key in wanted])

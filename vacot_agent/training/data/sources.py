@@ -1,0 +1,166 @@
+"""(references, instruction, target) records, from JSONL, Parquet, a Hugging Face dataset or Echo-4o's folders."""
+
+import hashlib
+import re
+import tarfile
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from PIL.Image import Image
+
+from vacot_agent.errors import RequestError, require
+from vacot_agent.files import write_atomic
+from vacot_agent.images import ImageSource, digest
+from vacot_agent.jobs.rows import Row, read_rows
+
+# Each field under our name, and under the names that Echo-4o and `vacot batch` use.
+COLUMNS = {
+    "references": ("references", "input_images", "images"),
+    "instruction": ("instruction", "prompt"),
+    "target": ("target", "output_image"),
+}
+
+
+@dataclass(frozen=True)
+class Record:
+    instruction: str
+    references: list[ImageSource]
+    target: ImageSource
+
+    def content(self) -> list[str]:
+        """What it is, whatever its files are called."""
+
+        def of(image: Any) -> str:
+            if isinstance(image, Image):
+                return digest(image)
+            if isinstance(image, Path) and not image.is_file():
+                raise RequestError(f"{image}: no such file")
+            return hashlib.sha256(image.read_bytes() if isinstance(image, Path) else image).hexdigest()
+
+        return [self.instruction, *map(of, [*self.references, self.target])]
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A record not yet read. `read` raises a RequestError if it is bad."""
+
+    id: str
+    where: str
+    read: Callable[[], Record]
+
+
+def image_source(value: Any, locate: Callable[[str], Path]) -> ImageSource:
+    if isinstance(value, dict):  # how `datasets` stores one
+        value = value.get("bytes") or value.get("path")
+    if not isinstance(value, str | bytes | Image):
+        raise RequestError(f"an image must be a path or a picture, not {value!r:.60}")
+    return locate(value.replace("\\", "/")) if isinstance(value, str) else value
+
+
+def _record(row: Row, locate: Callable[[str], Path]) -> Record:
+    if row.error:
+        raise RequestError(row.error)
+    found: list[Any] = []
+    for field, names in COLUMNS.items():
+        found.append(next((row.data[name] for name in names if row.data.get(name) is not None), None))
+        if found[-1] is None:
+            raise RequestError(f"it has no `{field}`")
+    references, instruction, target = found
+    references = references if isinstance(references, list) else [references]
+    return Record(instruction, [image_source(value, locate) for value in references], image_source(target, locate))
+
+
+def _entry(row: Row, locate: Callable[[str], Path]) -> Entry:
+    """Without an id of its own, a record is named by its content, so adding lines changes no other."""
+    if (name := row.data.get("id")) in (None, ""):
+        name = hashlib.sha256(repr(row.data or row.where).encode()).hexdigest()[:16]
+    return Entry(str(name), row.where, partial(_record, row, locate))
+
+
+def _sample(items: Iterable[Any], name: Callable[[Any], str], limit: int | None, seed: int) -> list[Any]:
+    """A larger limit keeps all that a smaller one chose."""
+    if limit is None:
+        return list(items)
+    return sorted(items, key=lambda item: hashlib.sha256(f"{seed} {name(item)}".encode()).digest())[:limit]
+
+
+def is_table(source: str) -> bool:
+    """Whether it is for `datasets` to read: a folder, a Parquet file or a hub id."""
+    path, hub_id = Path(source), re.fullmatch(r"[\w.-]+/[\w-]+(\.\d[\w-]*)*", source)
+    return path.is_dir() or (path.suffix == ".parquet" and path.exists()) or bool(hub_id)
+
+
+def load_table(source: str, split: str) -> tuple[Any, Path]:
+    """The dataset, and the folder that its images' paths start from."""
+    datasets, path = require("datasets", "train"), Path(source)
+    try:
+        if path.is_file():
+            table = datasets.load_dataset("parquet", data_files=source, split="train")
+        elif (path / "state.json").exists() or (path / "dataset_dict.json").exists():
+            table = datasets.load_from_disk(source)
+            table = table[split] if isinstance(table, datasets.DatasetDict) else table
+        else:
+            table = datasets.load_dataset(source, split=split)
+    except (OSError, ValueError, KeyError, datasets.exceptions.DatasetsError) as error:
+        raise RequestError(f"{source} cannot be read as a dataset: {error.__cause__ or error}") from error
+    return table, path.parent if path.is_file() else path
+
+
+def _table_entries(source: str, split: str) -> list[Entry]:
+    table, folder = load_table(source, split)
+
+    def read(number: int) -> Record:
+        return _record(Row("", table[number]), folder.joinpath)
+
+    ids = list(table["id"]) if "id" in table.column_names else [None] * len(table)
+    names = (n if name in (None, "") else name for n, name in enumerate(ids))
+    return [Entry(str(name), f"{source}, row {n + 1}", partial(read, n)) for n, name in enumerate(names)]
+
+
+def _unpack(wanted: dict[Path, set[str]], root: Path, cache: Path) -> None:
+    """One pass over each archive. Members are written under names of ours, never theirs."""
+    for folder, names in wanted.items():
+        names = {name for name in names if not (root / folder / name).exists() and not (cache / folder / name).exists()}
+        if names and (archive := root / folder / f"{folder.name}.tar.gz").exists():
+            with tarfile.open(archive, "r|gz") as members:
+                for member in members:
+                    if (name := PurePosixPath(member.name).name) in names and (file := members.extractfile(member)):
+                        write_atomic(cache / folder / name, file.read())
+
+
+def _echo_entries(root: Path, cache: Path, limit: int | None, seed: int) -> list[Entry]:
+    """Paths like /Echo-4o-Image/.../human/1.png: the last two parts give the archive and the member."""
+    folders = {folder.relative_to(root) for folder in root.glob("multi_refer_images_*/*")}
+    wanted: dict[Path, set[str]] = defaultdict(set)
+
+    def locate(name: str) -> Path:
+        path = PurePosixPath(name)
+        side = "output" if re.search("_output", name, re.IGNORECASE) else "input"
+        if (folder := Path(f"multi_refer_images_{side}", path.parent.name)) not in folders or path.name == "..":
+            raise RequestError(f"{name} is in none of the archives under {root}")
+        wanted[folder].add(path.name)
+        return (root if (root / folder / path.name).exists() else cache) / folder / path.name
+
+    rows = (row for path in sorted(root.glob("multi-ic/*.jsonl")) for row in read_rows(path))
+    entries = _sample((_entry(row, locate) for row in rows), lambda entry: entry.id, limit, seed)
+    for entry in entries:
+        with suppress(RequestError):  # it is reported when its turn comes
+            entry.read()
+    _unpack(wanted, root, cache)
+    return entries
+
+
+def read_entries(source: str, cache: Path, limit: int | None, seed: int, split: str) -> Sequence[Entry]:
+    path = Path(source)
+    if root := next((root for root in (path, path / "Multi-Reference-Image") if (root / "multi-ic").is_dir()), None):
+        return _echo_entries(root, cache, limit, seed)
+    if is_table(source):
+        entries = _table_entries(source, split)
+    else:
+        entries = [_entry(row, path.parent.joinpath) for row in read_rows(path, "instruction")]
+    return _sample(entries, lambda entry: entry.id, limit, seed)

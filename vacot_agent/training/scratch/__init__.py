@@ -1,0 +1,1 @@
+"""A new small model and its VAE, trained from nothing."""
