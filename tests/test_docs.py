@@ -19,7 +19,8 @@ from tests.rewards import test_models as tiny
 from vacot_agent import build_graph, load_image
 from vacot_agent.backends.bagel.checkpoint import NANO, PUBLISHED
 from vacot_agent.benchmarks.speed.models import SCALES
-from vacot_agent.checklist import PROMPT_ITEM, Item, mentioned_images
+from vacot_agent.checklist import PROMPT_ITEM, Item
+from vacot_agent.mentions import mentioned_images
 from vacot_agent.rewards import load_recipe
 from vacot_agent.runs.request import read_request
 from vacot_agent.sprites.prompts import parse_prompt

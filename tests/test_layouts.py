@@ -8,8 +8,9 @@ from hypothesis import strategies as st
 from tests.fakes import swatch
 from vacot_agent import BackendError, ConfigError, load_config
 from vacot_agent.backends import LanguageReasoner
-from vacot_agent.checklist import PROMPT_ITEM, Evaluation, Item, Verdict, freeze_checklist, normalize_mentions
+from vacot_agent.checklist import PROMPT_ITEM, Evaluation, Item, Verdict, freeze_checklist
 from vacot_agent.layouts import trained
+from vacot_agent.mentions import normalize_mentions
 from vacot_agent.transcript import Answer, Transcript
 
 PHOTOS = [swatch(color) for color in ("red", "green", "blue")]
@@ -32,7 +33,7 @@ def keep(subject, use="subject", **fields):
 
 def planned(*replies):
     items = Parrot(*replies).plan(Transcript("a prompt", PHOTOS[: len(replies)]))
-    return [(item.check_type, item.source, item.target) for item in items]
+    return [(item.check_type, item.source, item.target_and_changes) for item in items]
 
 
 @pytest.mark.parametrize("mention", ["image_1", "Image 1", "<image1>", "IMAGE_01", "image1", "<Image 1>"])

@@ -1,6 +1,5 @@
 """The paper's nouns: the checklist Z_plan (equation 1) and the evaluation Z_eval (equation 2)."""
 
-import re
 from collections.abc import Iterable
 from statistics import fmean
 from typing import Annotated, Any, Literal
@@ -8,81 +7,66 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, StringConstraints, field_validator, model_validator
 
 from vacot_agent.errors import RequestError
+from vacot_agent.mentions import check_mentions, mentioned_images, name_images, normalize_mentions, strip_mentions
 from vacot_agent.settings import Settings
 
 CheckType = Literal["identity", "style", "attribute", "prompt"]
 Phrase = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=500)]
 
 WHOLE_IMAGE = "the whole image"
-APART = ", apart from "  # in a target, before what the prompt asks to change about it
+APART = ", apart from "  # how a sentence joins an item's target and its changes
 SCENE = "the scene"  # a scene is an identity item whose subject is the whole picture
-
-# With a space, the number may be a quantity instead: "make the image 2 times brighter", "an image 16:9".
-_QUANTITY = r"[%°]|[:./]\d|-?\s*(?:times|x|by \d+|percent|pixels?|px|degrees?|cm|mm|inch(?:es)?|stops?|shades?)\b"
-_MENTION = re.compile(
-    rf"<\s*image[ _]?(\d{{1,4}})\s*>|(?<![a-z0-9_])image(?:_?(\d{{1,4}})|\s(\d\d?)(?!{_QUANTITY}))(?![a-z0-9_])",
-    re.IGNORECASE,
-)
-_PLACE = re.compile(r"(?:\b(?:in|from|of|on|and)\s+|,\s*)?image_\d+(?:'s)?")
-
-
-def _number(mention: re.Match[str]) -> int:
-    return int(next(filter(None, mention.groups())))
-
-
-def normalize_mentions(text: str) -> str:
-    """`Image 1` and `<image1>` become `image_1`."""
-    return _MENTION.sub(lambda mention: f"image_{_number(mention)}", text)
-
-
-def mentioned_images(text: str) -> list[int]:
-    """The references that a text names, counted from 1, each once."""
-    return list(dict.fromkeys(map(_number, _MENTION.finditer(text))))
-
-
-def strip_mentions(text: str) -> str:
-    """'the dog in image_1 and image_2' becomes 'the dog'."""
-    return " ".join(_PLACE.sub("", normalize_mentions(text)).split())
-
-
-def check_mentions(text: str, references: int, where: str) -> None:
-    for number in mentioned_images(text):
-        if not 1 <= number <= references:
-            given = {0: "no image was", 1: "only image_1 was"}.get(
-                references, f"only image_1 to image_{references} were"
-            )
-            raise RequestError(f"{where} names image_{number}, but {given} given")
 
 
 class Item(Settings):
-    """Equation 1: keep `source`, which names its references, at `target` in the generated image."""
+    """Equation 1: keep `source`, which is in the references `images`, at `target` in the generated image.
+
+    An item of the type `prompt` compares nothing. Its `source` says what must be true, like "the sign says SALE".
+    """
 
     check_type: CheckType
     source: Phrase  # "the dog in image_1"
     target: Phrase = WHOLE_IMAGE  # "the dog"
+    images: list[int] = []  # counted from 1; left out, they are those that `source` names
+    changes: Annotated[str, StringConstraints(strip_whitespace=True, max_length=500)] = ""  # "its colour"
 
-    _normalize = field_validator("source", "target")(normalize_mentions)
+    _normalize = field_validator("source", "target", "changes")(normalize_mentions)
 
     @model_validator(mode="before")
     @classmethod
-    def _target_defaults_to_subject(cls, data: Any) -> Any:
-        if isinstance(data, dict) and data.get("check_type") in ("identity", "attribute") and "target" not in data:
-            return {**data, "target": strip_mentions(str(data.get("source", ""))) or WHOLE_IMAGE}
+    def _read_prose(cls, data: Any) -> Any:
+        """People and models write items as phrases. This is the one place where those become fields."""
+        if not isinstance(data, dict) or not isinstance(source := data.get("source"), str):
+            return data
+        data, named = dict(data), mentioned_images(source)
+        if data.get("check_type") in ("identity", "attribute"):
+            data.setdefault("target", strip_mentions(source) or WHOLE_IMAGE)
+        if isinstance(data.get("target"), str) and APART in data["target"] and not data.get("changes"):
+            data["target"], _, data["changes"] = data["target"].partition(APART)
+        given = data["images"] = data.get("images") or named
+        if not named and given and isinstance(given, list):
+            data["source"] = f"{source} in {name_images(given)}"
+        elif isinstance(given, list) and sorted(map(str, given)) != sorted(map(str, named)):
+            raise ValueError(f"`images` is {given}, but `source` names {name_images(named)}: leave `images` out")
         return data
-
-    @property
-    def images(self) -> list[int]:
-        return mentioned_images(self.source)
 
     @property
     def subject(self) -> str:
         return strip_mentions(self.source)
 
+    @property
+    def target_and_changes(self) -> str:
+        """As a model reads it: "the can, apart from its colour"."""
+        return self.target + APART + self.changes if self.changes else self.target
+
+    def __hash__(self) -> int:
+        return hash((self.check_type, self.source, self.target, self.changes))
+
     def __str__(self) -> str:
         if self.check_type == "prompt":
-            return "the image follows the prompt"
-        kept = f"{self.check_type} of {self.source}"
-        return kept if self.target in (self.subject, WHOLE_IMAGE) else f"{kept} ({self.target})"
+            return "the image follows the prompt" if self == PROMPT_ITEM else self.source
+        kept, target = f"{self.check_type} of {self.source}", self.target_and_changes
+        return kept if target in (self.subject, WHOLE_IMAGE) else f"{kept} ({target})"
 
 
 Checklist = list[Item]
@@ -94,44 +78,59 @@ def visual_items(items: Iterable[Item]) -> list[Item]:
     return [item for item in items if item.check_type != "prompt"]
 
 
+def own_items(items: Iterable[Item]) -> list[Item]:
+    """All but the item for the prompt as a whole, which every checklist ends with."""
+    return [item for item in items if item != PROMPT_ITEM]
+
+
 def freeze_checklist(items: Iterable[Item], references: int) -> Checklist:
     """Items that name only images that exist, each once, and then the prompt item."""
-    kept = list(dict.fromkeys(visual_items(items)))
+    kept = list(dict.fromkeys(own_items(items)))
     for item in kept:
-        if not item.images:
+        if not item.images and item.check_type != "prompt":
             raise RequestError(
                 f"the checklist's source {item.source!r} names no image: write it like 'the dog in image_1'"
             )
-        check_mentions(f"{item.source} {item.target}", references, "the checklist")
+        check_mentions(f"{item.source} {item.target} {item.changes}", references, "the checklist")
     return [*kept, PROMPT_ITEM]
 
 
 def cover_references(items: Iterable[Item], references: int) -> list[Item]:
     """A planner cannot leave a reference unchecked: one that it forgot gets an identity item."""
     items = list(items)
-    named = {number for item in items for number in item.images}
+    named = {number for item in visual_items(items) for number in item.images}
     forgotten = (number for number in range(1, references + 1) if number not in named)
     return items + [Item(check_type="identity", source=f"the main subject in image_{number}") for number in forgotten]
 
 
 class Crop(Settings):
-    """Where a detector found an item's subject."""
+    """Where the measurement found an item's subject."""
 
     box: tuple[float, float, float, float]  # left, top, right, bottom, as fractions of the picture
     reference: int | None = None  # counted from 1; None is the generated image
 
 
 class Verdict(Settings):
-    passed: bool
+    passed: bool | None  # None: nothing trustworthy checked it, and `reason` says why
     reason: str = ""
     confidence: float | None = Field(None, ge=0, le=1)  # the probability that the model gave to this verdict
-    score: float | None = None  # a reward model's second opinion; higher is better
-    crops: list[Crop] = []  # what that opinion compared
+    score: float | None = None  # the measurement's; higher is better
+    crops: list[Crop] = []  # what the measurement compared
 
     @property
     def pass_probability(self) -> float:
+        if self.passed is None:
+            return 0.5
         confidence = 1.0 if self.confidence is None else self.confidence
         return confidence if self.passed else 1 - confidence
+
+
+class Measurement(Settings):
+    """What the measuring models say of one item, apart from any language judge."""
+
+    verdict: Verdict  # not checked, for an item that they cannot measure
+    sure: bool = False  # a failure so plain that it overrules a judge's pass
+    instruction: str = ""  # how to mend a failure
 
 
 class Evaluation(Settings):
@@ -145,11 +144,16 @@ class Evaluation(Settings):
         return all(verdict.passed for verdict in self.verdicts)
 
     @property
+    def fails(self) -> bool:
+        """An evaluation with checks that were not made may be neither satisfied nor failing."""
+        return any(verdict.passed is False for verdict in self.verdicts)
+
+    @property
     def rank(self) -> tuple[bool, int, float]:
         """Higher is better. The prompt item leads, since an untouched copy of a reference passes every other."""
         scores = [verdict.score for verdict in self.verdicts if verdict.score is not None]
         finer = fmean(scores or [verdict.pass_probability for verdict in self.verdicts])
-        return self.verdicts[-1].passed, sum(verdict.passed for verdict in self.verdicts), finer
+        return self.verdicts[-1].passed is not False, sum(v.passed is not False for v in self.verdicts), finer
 
     def overruled(self, instruction: str) -> "Evaluation":
         """With a person's instruction for the model's. An image that they want changed does not follow the prompt."""
@@ -157,7 +161,10 @@ class Evaluation(Settings):
         return Evaluation(verdicts=verdicts, instruction=instruction)
 
     def failures(self, checklist: Checklist) -> list[tuple[Item, Verdict]]:
-        return [(item, verdict) for item, verdict in zip(checklist, self.verdicts, strict=True) if not verdict.passed]
+        return [pair for pair in zip(checklist, self.verdicts, strict=True) if pair[1].passed is False]
+
+    def unchecked(self, checklist: Checklist) -> list[tuple[Item, Verdict]]:
+        return [pair for pair in zip(checklist, self.verdicts, strict=True) if pair[1].passed is None]
 
 
 def plain_instruction(failing: Iterable[Item]) -> str:
@@ -165,7 +172,7 @@ def plain_instruction(failing: Iterable[Item]) -> str:
 
     def fix(item: Item) -> str:
         if item.check_type == "prompt":
-            return "Make the image follow the prompt."
+            return "Make the image follow the prompt." if item == PROMPT_ITEM else f"Make sure of this: {item.source}."
         if item.check_type == "style":
             return f"Redraw the image in the style of {item.source}."
         return f"Make {item.subject or item.target} look exactly like {item.source}."

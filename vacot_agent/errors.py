@@ -20,6 +20,10 @@ class BackendError(VacotError, RuntimeError):
     """A model or a service failed on one request. Exit status 1."""
 
 
+class Refusal(BackendError):
+    """A service will not do this request, so sending the same one again is useless."""
+
+
 class AccessError(BackendError):
     """A wrong key or a spent quota: every other request would fail too."""
 

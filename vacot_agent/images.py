@@ -99,6 +99,9 @@ def load_image(source: ImageSource, longest: int | None = MAX_SIDE) -> Image.Ima
         if not isinstance(source, Image.Image):
             return to_srgb(_decode(source, name), longest)
         _check_pixels(source, name)
+        with _pillow_limit:  # Pillow reads an opened file on first use, and two threads would share its position
+            source.load()
+            source.getexif()
         return to_srgb(ImageOps.exif_transpose(source), longest)
     except RequestError:
         raise

@@ -2,14 +2,14 @@
 
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
 from PIL.Image import Image
 from pydantic import BaseModel, ValidationError
 
-from vacot_agent.checklist import Checklist, Evaluation
+from vacot_agent.checklist import Checklist, Crop, Evaluation, Item
 from vacot_agent.settings import explain
 
 
@@ -17,12 +17,15 @@ from vacot_agent.settings import explain
 class Transcript:
     """What is known at one step. A generator edits `current` if there is one, and otherwise draws afresh."""
 
-    prompt: str  # T
+    prompt: str  # T, and then a line for each instruction that a person has given since
     references: Sequence[Image] = ()  # V
     checklist: Checklist = field(default_factory=list)  # Z_plan
     current: Image | None = None  # Y_current
     evaluation: Evaluation | None = None  # Z_eval, about `current`
     target: Image | None = None  # the ground truth, which only a teacher is shown
+    crops: Mapping[Item, Sequence[Crop]] = field(default_factory=dict)  # where subjects are, for a judge's close-ups
+    tried: Sequence[str] = ()  # edit instructions that did not mend what was wrong
+    mask: Image | None = None  # of `current`'s size, in mode L: white where an edit may change it
 
 
 Role = Literal[

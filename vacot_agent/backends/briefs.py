@@ -7,8 +7,8 @@ from typing import Annotated
 from PIL.Image import Image
 from pydantic import AfterValidator
 
-from vacot_agent.checklist import normalize_mentions
 from vacot_agent.layouts import StockLayout
+from vacot_agent.mentions import normalize_mentions
 from vacot_agent.transcript import Segment, Transcript
 
 # The instruction leads, since some text encoders drop the end of a long text.

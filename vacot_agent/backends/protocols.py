@@ -10,7 +10,7 @@ from PIL.Image import Image
 from vacot_agent.backends.events import report_call
 from vacot_agent.backends.findings import Finding, Memory
 from vacot_agent.backends.sizes import SizeRule
-from vacot_agent.checklist import Evaluation, Item
+from vacot_agent.checklist import Evaluation, Item, own_items
 from vacot_agent.errors import BackendError
 from vacot_agent.images import Size
 from vacot_agent.layouts import Layout, StockLayout
@@ -49,6 +49,14 @@ class Reasoner(Backend, ABC):
     def evaluate(self, transcript: Transcript) -> Evaluation:
         """Equation 2: judge `transcript.current`, with one verdict per item of `transcript.checklist`."""
 
+    def amend(self, transcript: Transcript, instruction: str) -> list[Item]:
+        """The checklist's items after a person's `instruction`, which is the last line of `transcript.prompt`.
+
+        An item that it contradicts is left out, or has the change added to its `changes`. The graph adds an item
+        for the instruction itself.
+        """
+        return own_items(transcript.checklist)
+
 
 class Generator(Backend, ABC):
     """Turns a transcript into images."""
@@ -63,6 +71,10 @@ class Generator(Backend, ABC):
         `shape` is the size of the request's picture, where there is just one.
         """
         return SizeRule().choose(requested, shape)
+
+    def crop_size(self, shape: Size) -> Size | None:
+        """The size at which to redraw a part of a picture that has this shape, or None if it edits only whole ones."""
+        return self.choose_size(None, shape, 1)
 
 
 class LanguageReasoner(Reasoner):

@@ -6,10 +6,11 @@ from typing import Any, TypeVar
 
 from langgraph.types import interrupt
 
-from vacot_agent.checklist import Checklist, check_mentions, freeze_checklist
+from vacot_agent.checklist import Checklist, freeze_checklist
 from vacot_agent.errors import RequestError
 from vacot_agent.graphs.state import State
 from vacot_agent.graphs.steps import step_of
+from vacot_agent.mentions import check_mentions
 from vacot_agent.runs.folder import DECISION, REVIEWED, RunFolder
 from vacot_agent.runs.records import Decision
 from vacot_agent.runs.request import Prompt, read_request

@@ -7,8 +7,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, StrictBool, create_model
 
-from vacot_agent.checklist import APART, SCENE, CheckType, Evaluation, Item, Verdict, normalize_mentions, strip_mentions
+from vacot_agent.checklist import SCENE, CheckType, Evaluation, Item, Verdict
 from vacot_agent.layouts.wording import Wording
+from vacot_agent.mentions import normalize_mentions, strip_mentions
 from vacot_agent.settings import Settings
 from vacot_agent.transcript import Answer, Ask, Question, Segment, Transcript
 
@@ -69,9 +70,8 @@ def _kept_items(kept: Kept, number: int) -> Iterator[Item]:
         yield Item(check_type="style", source=image)
         return
     subject = SCENE if kept.use == "scene" else _words(kept.subject) or "the main subject"
-    target = subject + APART + changed if (changed := _words(kept.changed)) else subject
     check_type: CheckType = "attribute" if kept.use == "attribute" else "identity"
-    yield Item(check_type=check_type, source=f"{subject} in {image}", target=target)
+    yield Item(check_type=check_type, source=f"{subject} in {image}", changes=_words(kept.changed))
     if lettering := _words(kept.lettering):
         yield Item(check_type="attribute", source=f"the logo or lettering ({lettering}) on {subject} in {image}")
 
@@ -92,7 +92,9 @@ def _read_plan(plans: list[list[Kept]]) -> list[Item]:
         for kept in plan:
             new, twin = list(_kept_items(kept, number)), _twin(items, kept)
             if twin is not None and number not in items[twin].images:
-                items[twin] = items[twin].model_copy(update={"source": f"{items[twin].source}, image_{number}"})
+                items[twin] = Item(
+                    **dict(items[twin]) | {"source": f"{items[twin].source}, image_{number}", "images": []}
+                )
                 new = new[1:]
             items += new
     return items
@@ -151,7 +153,7 @@ class StockLayout(Settings):
     def _check(self, transcript: Transcript, item: Item) -> Question:
         if item.check_type == "prompt":
             return self._question(transcript, self.wording.fill("prompt", prompt=transcript.prompt), PromptCheck)
-        question = self.wording.fill(item.check_type, source=item.source, target=item.target)
+        question = self.wording.fill(item.check_type, source=item.source, target=item.target_and_changes)
         form = self.wording.fill("comparison_form", images=" and ".join(f"image_{number}" for number in item.images))
         return self._question(transcript, f"{question} {form}", Comparison)
 

@@ -14,7 +14,8 @@ import re
 from functools import cache
 from typing import Literal
 
-from vacot_agent.checklist import Checklist, Evaluation, Item, Verdict, mentioned_images, strip_mentions, visual_items
+from vacot_agent.checklist import Checklist, Evaluation, Item, Verdict, visual_items
+from vacot_agent.mentions import mentioned_images, strip_mentions
 from vacot_agent.settings import Settings
 from vacot_agent.transcript import Answer, Ask, Question, Segment, Transcript
 
@@ -37,7 +38,8 @@ def _source(item: Item) -> str:
 def write_checklist(checklist: Checklist) -> str:
     """The prompt item is always there, so it goes without saying."""
     return "\n".join(
-        f"{item.check_type}: {_source(item)} -> {_line(item.target, PHRASE)}" for item in visual_items(checklist)
+        f"{item.check_type}: {_source(item)} -> {_line(item.target_and_changes, PHRASE)}"
+        for item in visual_items(checklist)
     )
 
 

@@ -3,7 +3,8 @@
 import re
 from collections.abc import Callable
 
-from vacot_agent.checklist import Item, cover_references, normalize_mentions, strip_mentions
+from vacot_agent.checklist import Item, cover_references
+from vacot_agent.mentions import normalize_mentions, strip_mentions
 from vacot_agent.transcript import Transcript
 
 _MENTION = re.compile(r"(?:\b(?:in|from|of)\s+image_\d+(?:(?:,|,? and)\s+image_\d+)*)|image_(?P<bare>\d+)", re.I)

@@ -4,9 +4,10 @@ import warnings
 from os import PathLike, fspath
 from typing import Any
 
-from vacot_agent.checklist import Item, strip_mentions
+from vacot_agent.checklist import Item
 from vacot_agent.errors import RequestError
 from vacot_agent.images import ImageSource, load_image
+from vacot_agent.mentions import strip_mentions
 from vacot_agent.rewards.protocols import Detector, Embedder
 from vacot_agent.rewards.recipe import Recipe
 from vacot_agent.rewards.reward import Reward

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from PIL.Image import Image
 
-from vacot_agent.checklist import APART, SCENE, WHOLE_IMAGE, Crop, Item
+from vacot_agent.checklist import SCENE, WHOLE_IMAGE, Crop, Item
 from vacot_agent.errors import BackendError, require
 from vacot_agent.images import digest
 from vacot_agent.rewards.boxes import WHOLE, Box, Detection, crop
@@ -27,7 +27,7 @@ def source_phrase(item: Item) -> str | None:
 
 def target_phrase(item: Item) -> str | None:
     """What to look for in the generated image. None is the whole picture."""
-    phrase = item.target.partition(APART)[0]
+    phrase = item.target
     return None if item.check_type == "style" or phrase.lower() in _WHOLE_PICTURE else phrase
 
 

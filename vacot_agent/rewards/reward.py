@@ -7,8 +7,9 @@ from typing import Any
 
 from PIL.Image import Image
 
-from vacot_agent.checklist import Item, check_mentions, visual_items
+from vacot_agent.checklist import Item, visual_items
 from vacot_agent.errors import ConfigError, require
+from vacot_agent.mentions import check_mentions
 from vacot_agent.rewards.matching import Matcher
 from vacot_agent.rewards.protocols import IMPORT_STRING, Detector, Embedder, Term, import_object
 from vacot_agent.rewards.recipe import RecipeSource, load_recipe

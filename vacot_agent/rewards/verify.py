@@ -2,7 +2,7 @@
 
 import math
 
-from vacot_agent.checklist import APART, Evaluation, Verdict
+from vacot_agent.checklist import Evaluation, Verdict
 from vacot_agent.errors import BackendError, RequestError
 from vacot_agent.rewards.matching import target_phrase
 from vacot_agent.rewards.recipe import RecipeSource, load_recipe
@@ -54,7 +54,7 @@ class Verifier:
             return "", ""
         if score.status == "missing":
             return f"the detector cannot find {target}", f"Add {item.source}: it is missing from the image."
-        limit = None if APART in item.target else self.reward.recipe.identity.fail_below
+        limit = None if item.changes else self.reward.recipe.identity.fail_below
         if limit is not None and score.similarity is not None and score.similarity < limit:
             reason = f"{target} is far from its reference: similarity {score.similarity:.2f}, under {limit:.2f}"
             return reason, f"Replace {target} with {item.source}: it does not look like its reference."

@@ -10,8 +10,9 @@ from typing import Annotated, Any
 from PIL.Image import Image
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, PositiveInt, model_validator
 
-from vacot_agent.checklist import Checklist, check_mentions, freeze_checklist, normalize_mentions
+from vacot_agent.checklist import Checklist, freeze_checklist
 from vacot_agent.errors import RequestError
+from vacot_agent.mentions import check_mentions, normalize_mentions
 from vacot_agent.settings import Settings, parse, read_yaml_file
 
 MAX_REFERENCES = 32

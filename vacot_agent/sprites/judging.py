@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from PIL import Image
 
-from vacot_agent.checklist import APART, PROMPT_ITEM, Checklist, Evaluation, Item, Verdict
+from vacot_agent.checklist import PROMPT_ITEM, Checklist, Evaluation, Item, Verdict
 from vacot_agent.errors import RequestError
 from vacot_agent.sprites.prompts import ATTRIBUTES, HAT, Brief
 from vacot_agent.sprites.reading import Reading, read
@@ -28,8 +28,8 @@ def plan(brief: Brief) -> list[Item]:
     """From left to right, each identity and then what it borrows. The style comes last."""
     items = []
     for role in brief.roles:
-        target = role.side + (APART + " and ".join(role.borrowed) if role.borrowed else "")
-        items.append(Item(check_type="identity", source=f"the creature in image_{role.creature}", target=target))
+        source, changes = f"the creature in image_{role.creature}", " and ".join(role.borrowed)
+        items.append(Item(check_type="identity", source=source, target=role.side, changes=changes))
         items += [
             Item(check_type="attribute", source=f"the {what} in image_{n}", target=role.side) for what, n in role.loans
         ]
@@ -58,7 +58,7 @@ def judge(prompt: str, references: Sequence[Image.Image], image: Image.Image) ->
 def _examine(item: Item, spec: Spec, scene: dict[str, Reading]) -> Finding:
     if item.check_type == "prompt":
         return _examine_prompt(spec.brief, scene)
-    (side, _, changed), what = item.target.partition(APART), item.subject.removeprefix("the ")
+    side, changed, what = item.target, item.changes, item.subject.removeprefix("the ")
     known = item.check_type == "style" or (side in SIDES and (item.check_type == "identity" or what in ATTRIBUTES))
     if len(item.images) != 1 or not known:
         raise RequestError(

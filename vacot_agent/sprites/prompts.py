@@ -4,8 +4,8 @@ import re
 from random import Random
 from typing import NamedTuple
 
-from vacot_agent.checklist import check_mentions, normalize_mentions
 from vacot_agent.errors import RequestError
+from vacot_agent.mentions import check_mentions, normalize_mentions
 from vacot_agent.sprites.world import TRAITS
 
 EXAMPLE = "image_2 left with the ears of image_1, image_1 right with the hat of image_3, in the style of image_1"

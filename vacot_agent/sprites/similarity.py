@@ -11,7 +11,7 @@ from itertools import compress
 import numpy as np
 from PIL import Image
 
-from vacot_agent.checklist import APART, Item
+from vacot_agent.checklist import Item
 from vacot_agent.rewards import Detection, Detector, Embedder
 from vacot_agent.rewards.boxes import WHOLE, crop
 from vacot_agent.sprites import art
@@ -100,7 +100,7 @@ class Backdrop(Embedder):
 def _compared(item: Item) -> list[str]:
     """The parts that an item asks for: one that is borrowed, or all that a creature keeps."""
     if item.check_type == "identity":
-        return [trait for trait in TRAITS if trait not in item.target.partition(APART)[2].split()]
+        return [trait for trait in TRAITS if trait not in item.changes.split()]
     return [name for name in ATTRIBUTES if item.subject == f"the {name}"]
 
 
@@ -120,7 +120,7 @@ def parts(transcript: Transcript, images: Sequence[Image.Image]) -> list[float]:
     """
     similarities = []
     for item in transcript.checklist:
-        if box := BOXES.get(item.target.partition(APART)[0]):
+        if box := BOXES.get(item.target):
             cells = _cells([transcript.references[item.images[0] - 1], *(crop(image, box) for image in images)])
             edges = _edges(cells)
             similarities += [np.exp(-_distance(cells, edges, name)) for name in _compared(item)]

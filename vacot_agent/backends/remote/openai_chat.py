@@ -14,7 +14,7 @@ from vacot_agent.backends.briefs import as_text
 from vacot_agent.backends.events import report_call
 from vacot_agent.backends.protocols import LanguageReasoner
 from vacot_agent.backends.remote.openai_api import OPENAI, OpenAIConfig, OpenAIRemote
-from vacot_agent.errors import BackendError
+from vacot_agent.errors import BackendError, Refusal
 from vacot_agent.images import png_bytes, to_srgb
 from vacot_agent.layouts import Layout, StockLayout, TrainedLayout
 from vacot_agent.transcript import Answer, Question, Segment
@@ -180,7 +180,7 @@ class OpenAIReasoner(OpenAIRemote, LanguageReasoner):
 
     def _check_complete(self, choice: _Choice, answer: Answer, question: Question) -> None:
         if choice.message.refusal or (choice.finish_reason or "").startswith("content_filter"):
-            raise BackendError(f"{self.name} refused: {self.quote(choice.message.refusal or 'its content filter')}")
+            raise Refusal(f"{self.name} refused: {self.quote(choice.message.refusal or 'its content filter')}")
         if choice.finish_reason == "length" and question.fault(answer.text):
             raise BackendError(
                 f"the reply of {self.name} was cut off after {answer.output_tokens} tokens: "

@@ -15,7 +15,7 @@ from pydantic import Field, field_validator
 
 from vacot_agent.backends.findings import Finding
 from vacot_agent.backends.protocols import Backend, BackendConfig
-from vacot_agent.errors import AccessError, BackendError, ConfigError, require
+from vacot_agent.errors import AccessError, BackendError, ConfigError, Refusal, require
 
 Result = TypeVar("Result")
 
@@ -238,7 +238,7 @@ class Remote(Backend):
         if status == 402 or (status in (400, 403, 429) and SPENT_QUOTA.search(body)):
             return AccessError(f"the quota for {self.name} is spent ({said})")
         if status in (400, 403) and MODERATED.search(body):
-            return BackendError(f"{self.name} refused the request ({said})")
+            return Refusal(f"{self.name} refused the request ({said})")
         if status == 403:
             return AccessError(f"{self.name} denied access ({said})")
         if status == 429 or status >= 500:

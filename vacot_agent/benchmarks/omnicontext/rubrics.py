@@ -86,7 +86,7 @@ def _by_checklist(reasoner: Reasoner, transcript: Transcript) -> list[Mark]:
 
     def mark(verdicts: list[Verdict]) -> Mark:
         faults = "; ".join(verdict.reason for verdict in verdicts if not verdict.passed)
-        return Mark(reasoning=faults, score=round(10 * fmean(verdict.passed for verdict in verdicts)))
+        return Mark(reasoning=faults, score=round(10 * fmean(bool(verdict.passed) for verdict in verdicts)))
 
     count = len(transcript.references)
     checklist = freeze_checklist(cover_references(reasoner.plan(replace(transcript, current=None)), count), count)

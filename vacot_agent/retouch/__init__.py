@@ -1,0 +1,1 @@
+"""Keeping what an edit should not change. It works on pixels alone."""
