@@ -22,7 +22,7 @@ class IdentityReward:
 
     def __init__(
         self,
-        detector: str | PathLike[str] | Detector = _DEFAULTS.identity.detector,
+        detector: str | PathLike[str] | Detector | None = _DEFAULTS.identity.detector,
         embedder: str | PathLike[str] | Embedder = _DEFAULTS.identity.embedder,
         *,
         copy_penalty: float = _DEFAULTS.copy_penalty,

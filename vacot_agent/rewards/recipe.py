@@ -39,7 +39,7 @@ class Runtime(Settings):
 
 class IdentitySettings(Settings):
     weight: Weight = 1.0
-    detector: Part = "IDEA-Research/grounding-dino-tiny"
+    detector: Part | None = "IDEA-Research/grounding-dino-tiny"
     embedder: Part = "facebook/dinov2-small"
     box_threshold: Fraction = 0.3
     recognise_above: Fraction = 0.3  # a box under another name still counts if it is this similar to the reference
@@ -91,7 +91,7 @@ class Recipe(Settings):
         """The import strings that lead outside this package."""
         parts = [self.identity.detector, self.identity.embedder, self.style.model]
         parts += [term.function for term in self.custom.values()]
-        places = {part: found["place"] for part in parts if (found := IMPORT_STRING.fullmatch(part))}
+        places = {part: found["place"] for part in parts if part and (found := IMPORT_STRING.fullmatch(part))}
         return [part for part, place in places.items() if place.endswith(".py") or not place.startswith("vacot_agent.")]
 
     @model_validator(mode="after")

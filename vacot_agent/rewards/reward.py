@@ -10,6 +10,7 @@ from PIL.Image import Image
 from vacot_agent.checklist import Item, visual_items
 from vacot_agent.errors import ConfigError, require
 from vacot_agent.mentions import check_mentions
+from vacot_agent.rewards.boxes import Detection
 from vacot_agent.rewards.matching import Matcher
 from vacot_agent.rewards.protocols import IMPORT_STRING, Detector, Embedder, Term, import_object
 from vacot_agent.rewards.recipe import RecipeSource, load_recipe
@@ -27,6 +28,14 @@ def _make(name: str, base: type, pretrained: str, *arguments: Any) -> Any:
     if not isinstance(part, base):
         raise ConfigError(f"{name} must make a vacot_agent.rewards.{base.__name__}, not a {type(part).__name__}")
     return part
+
+
+class _NoDetector(Detector):
+    def detect(self, images: Sequence[Image], subjects: Sequence[str]) -> list[list[Detection]]:
+        return [[] for _ in images]
+
+    def knows(self, subject: str) -> bool:
+        return False
 
 
 class Reward:
@@ -85,6 +94,8 @@ class Reward:
     @cached_property
     def detector(self) -> Detector:
         identity, runtime = self.recipe.identity, self.recipe.runtime
+        if identity.detector is None:
+            return self._detector or _NoDetector()
         return self._detector or _make(
             identity.detector, Detector, "detectors:TransformersDetector", runtime, identity.box_threshold
         )

@@ -2,8 +2,8 @@
 
 import math
 
-from vacot_agent.checklist import Evaluation, Verdict
-from vacot_agent.errors import BackendError, RequestError
+from vacot_agent.checklist import Evaluation, Item, Measurement, Verdict
+from vacot_agent.errors import BackendError, ConfigError, RequestError
 from vacot_agent.rewards.matching import target_phrase
 from vacot_agent.rewards.recipe import RecipeSource, load_recipe
 from vacot_agent.rewards.reward import VISUAL_TERMS, Reward
@@ -16,7 +16,33 @@ class Verifier:
         self.reward = Reward(load_recipe(recipe, ["copy_penalty=0"]))  # a product shot wants a close copy
 
     def check(self) -> None:
-        self.reward.check()
+        """Raise a ConfigError now, before any paid call, if a model cannot be had."""
+        try:
+            self.reward.check()
+            getattr(self.reward.embedder, "network", None)
+        except ConfigError as error:
+            raise ConfigError(f"{error}. To run without the measurement, use --set loop.verify=null") from error
+
+    def measure(self, transcript: Transcript) -> list[Measurement]:
+        """One measurement of `transcript.current` for each item of the checklist."""
+        if transcript.current is None:
+            raise RequestError("there is no image to measure")
+        [score] = self.reward.score(transcript, [transcript.current])
+        if not math.isfinite(score.total):
+            raise BackendError(f"the reward is not finite: {score.terms}")
+        by_item = {each.item: each for each in score.items}
+        return [self._measure(item, by_item.get(item), score) for item in transcript.checklist]
+
+    def _measure(self, item: Item, score: ItemScore | None, whole: Score) -> Measurement:
+        if score is None:
+            reason = "only a language judge can tell whether the image follows the prompt"
+            return Measurement(verdict=Verdict(passed=None, reason=reason, score=_prompt_score(whole)))
+        reason, instruction = self._fault(score)
+        measurable = item.check_type == "identity" and target_phrase(item) and score.value is not None
+        passed = not instruction if measurable else None
+        reason = reason or ("it looks like its reference" if passed else "only a language judge can check this")
+        verdict = Verdict(passed=passed, reason=reason, score=score.value, crops=score.crops)
+        return Measurement(verdict=verdict, sure=bool(instruction), instruction=instruction)
 
     def verify(self, transcript: Transcript, evaluation: Evaluation) -> Evaluation:
         """`evaluation`, which is about `transcript.current`, with scores, crops and any further faults."""
