@@ -2,9 +2,10 @@
 
 import hashlib
 import io
+import math
 import threading
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from os import PathLike
 from pathlib import Path
@@ -19,6 +20,7 @@ Size = tuple[int, int]  # (width, height), as in Pillow
 
 MAX_PIXELS = 256_000_000
 MAX_SIDE = 2048  # longer sides are shrunk: no backend reads more of a reference
+SAME_SHAPE = 0.1  # pictures within this `shape_gap` differ by rounding, and are stretched to match rather than cropped
 # Pillow would hand an EPS file to Ghostscript, so only these are tried. JPEG covers MPO.
 FORMATS = ["PNG", "JPEG", "WEBP", "AVIF", "TIFF", "GIF", "BMP", "JPEG2000", "PPM"]
 HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"mif1", b"msf1")
@@ -71,8 +73,11 @@ def _eight_bits(image: Image.Image) -> Image.Image:
     return grey
 
 
-def to_srgb(image: Image.Image, longest: int | None = None) -> Image.Image:
-    """A new RGB image with no metadata: the profile applied, transparent pixels on white."""
+def to_srgb(image: Image.Image, longest: int | None = None, keep_alpha: bool = False) -> Image.Image:
+    """A new RGB image with no metadata: the profile applied, transparent pixels on white.
+
+    With `keep_alpha`, an image that has any transparent pixel is returned as RGBA instead.
+    """
     profile = image.info.get("icc_profile")
     image = _eight_bits(image)
     colors = {"1": "L", "L": "L", "LA": "L", "CMYK": "CMYK"}.get(image.mode, "RGB")
@@ -86,23 +91,29 @@ def to_srgb(image: Image.Image, longest: int | None = None) -> Image.Image:
         with suppress(ImageCms.PyCMSError, OSError):  # viewers ignore a corrupt profile too
             srgb = ImageCms.createProfile("sRGB")
             rgb = ImageCms.profileToProfile(image.convert(colors), io.BytesIO(profile), srgb, outputMode="RGB") or rgb
-    if mode != colors:
-        rgb = Image.composite(rgb, Image.new("RGB", rgb.size, "white"), image.getchannel("A"))
+    if mode != colors and np.min(alpha := image.getchannel("A")) < 255:
+        if keep_alpha:
+            rgb.putalpha(alpha)
+        else:
+            rgb = Image.composite(rgb, Image.new("RGB", rgb.size, "white"), alpha)
     rgb.info = {}
     return rgb
 
 
-def load_image(source: ImageSource, longest: int | None = MAX_SIDE) -> Image.Image:
-    """The upright sRGB image that every backend is given, from a path, a file's bytes or a PIL image."""
+def load_image(source: ImageSource, longest: int | None = MAX_SIDE, keep_alpha: bool = False) -> Image.Image:
+    """The upright sRGB image that every backend is given, from a path, a file's bytes or a PIL image.
+
+    `keep_alpha` is for pictures that are kept rather than shown to a model: see `to_srgb`.
+    """
     name = str(source) if isinstance(source, str | PathLike) else "an image"
     try:
         if not isinstance(source, Image.Image):
-            return to_srgb(_decode(source, name), longest)
+            return to_srgb(_decode(source, name), longest, keep_alpha)
         _check_pixels(source, name)
         with _pillow_limit:  # Pillow reads an opened file on first use, and two threads would share its position
             source.load()
             source.getexif()
-        return to_srgb(ImageOps.exif_transpose(source), longest)
+        return to_srgb(ImageOps.exif_transpose(source), longest, keep_alpha)
     except RequestError:
         raise
     except FileNotFoundError:
@@ -116,12 +127,17 @@ def load_image(source: ImageSource, longest: int | None = MAX_SIDE) -> Image.Ima
 
 
 def png_bytes(image: Image.Image) -> bytes:
-    """RGB, with no metadata. Run-length coding is zlib's quickest, and nearly as small on photos."""
+    """RGBA as it is and all else as RGB, with no metadata. Run-length coding is quickest, and nearly as small."""
     buffer = io.BytesIO()
-    image.convert("RGB").save(
+    image.convert("RGBA" if image.mode == "RGBA" else "RGB").save(
         buffer, "PNG", compress_level=1, compress_type=zlib.Z_RLE, icc_profile=None, transparency=None
     )
     return buffer.getvalue()
+
+
+def shape_gap(one: Sequence[float], other: Sequence[float]) -> float:
+    """How far apart two aspect ratios are: 0.01 is about 1%."""
+    return abs(math.log(one[0] * other[1] / (one[1] * other[0])))
 
 
 def digest(image: Image.Image) -> str:

@@ -6,11 +6,11 @@ from typing import Any
 
 from vacot_agent.backends.briefs import Brief
 from vacot_agent.backends.events import report_call
-from vacot_agent.backends.remote.hosted_images import HostedGenerator, HostedImageConfig, shape_gap
+from vacot_agent.backends.remote.hosted_images import HostedGenerator, HostedImageConfig
 from vacot_agent.backends.remote.service import Provider
 from vacot_agent.backends.sizes import SizeRule
 from vacot_agent.errors import BackendError, RequestError
-from vacot_agent.images import Size
+from vacot_agent.images import Size, shape_gap
 
 GEMINI = Provider(
     "https://generativelanguage.googleapis.com", "GEMINI_API_KEY", "x-goog-api-key", "", "google.genai", "gemini"

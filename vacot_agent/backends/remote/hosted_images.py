@@ -1,6 +1,5 @@
 """What the generators behind a server share."""
 
-import math
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 
@@ -11,7 +10,7 @@ from vacot_agent.backends.briefs import Brief, ImageName, write_brief
 from vacot_agent.backends.protocols import Generator
 from vacot_agent.backends.remote.service import Remote, RemoteConfig
 from vacot_agent.errors import BackendError, RequestError
-from vacot_agent.images import Size, load_image, png_bytes, to_srgb
+from vacot_agent.images import SAME_SHAPE, Size, load_image, png_bytes, shape_gap, to_srgb
 from vacot_agent.transcript import Transcript
 
 SEEDS = 2**31  # servers take a 32-bit signed seed
@@ -20,11 +19,6 @@ SEEDS = 2**31  # servers take a 32-bit signed seed
 class HostedImageConfig(RemoteConfig):
     image_name: ImageName = "image $n"
     max_side: int = Field(1536, ge=64)  # of a reference, as uploaded
-
-
-def shape_gap(one: Sequence[float], other: Sequence[float]) -> float:
-    """How far apart two aspect ratios are: 0.01 is about 1%."""
-    return abs(math.log(one[0] * other[1] / (one[1] * other[0])))
 
 
 class HostedGenerator(Remote, Generator):
@@ -54,5 +48,5 @@ class HostedGenerator(Remote, Generator):
         except RequestError:
             raise BackendError(f"{self.name} sent an image that cannot be read") from None
         # Servers round sizes in their own ways. A picture of quite another shape is kept whole, not cropped.
-        rounded = image.size != tuple(size) and shape_gap(image.size, size) < 0.1
+        rounded = image.size != tuple(size) and shape_gap(image.size, size) < SAME_SHAPE
         return ImageOps.fit(image, size, Image.Resampling.LANCZOS) if rounded else image
