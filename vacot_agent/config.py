@@ -7,15 +7,12 @@ from typing import Annotated, Any, Literal, cast
 from pydantic import BeforeValidator, Field, SerializeAsAny, ValidationInfo
 
 from vacot_agent.backends.protocols import Backend, BackendConfig, Generator, Reasoner
-from vacot_agent.backends.registry import BackendRole, backend_class
+from vacot_agent.backends.registry import OPERATIONAL, BackendRole, backend_class
 from vacot_agent.errors import ConfigError
 from vacot_agent.rewards import NestedRecipe
 from vacot_agent.settings import Settings, load_settings
 
 CUSTOM = BackendConfig().kind  # stands in a stored config for an object that was passed from Python
-# How a model is reached, not what it makes: mending one of these must not have finished work paid for again.
-OPERATIONAL = {"api_key_env", "base_url", "concurrency", "retries", "retry_wait", "timeout"}
-OPERATIONAL |= {"batch_size", "cache_gib", "device", "offload"}
 
 
 def _by_kind(role: BackendRole) -> BeforeValidator:

@@ -10,6 +10,10 @@ from vacot_agent.settings import unknown
 
 BackendRole = Literal["generator", "reasoner"]
 
+# How a model is reached, not what it makes: mending one of these must not have finished work paid for again.
+OPERATIONAL = {"api_key_env", "base_url", "concurrency", "retries", "retry_wait", "timeout"}
+OPERATIONAL |= {"batch_size", "cache_gib", "device", "offload"}
+
 KINDS: dict[BackendRole, dict[str, str]] = {
     "generator": {
         "bagel": "vacot_agent.backends.bagel.backend:Bagel",

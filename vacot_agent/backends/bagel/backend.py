@@ -47,6 +47,7 @@ class Bagel(Generator, LanguageReasoner):
         """Given a `pipeline`, it serves that one and loads nothing."""
         super().__init__(config)
         self._pipeline, self._loading = pipeline, threading.Lock()
+        self.given_weights = pipeline is not None  # then the config does not say which model this is
 
     @cached_property
     def checkpoint(self) -> Checkpoint:
