@@ -1,8 +1,6 @@
 """Rows through one graph, on the shared runner."""
 
-import time
 from collections.abc import Callable, Iterator
-from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
 from itertools import chain
@@ -13,17 +11,17 @@ from vacot_agent.backends.protocols import Generator, Reasoner
 from vacot_agent.backends.remote.service import Remote
 from vacot_agent.batch.estimate import Estimate, most_calls
 from vacot_agent.batch.folder import BatchFolder
-from vacot_agent.batch.meter import Halted, Metered
-from vacot_agent.batch.results import BatchResult, RowResult, read_results, row_result, write_results
+from vacot_agent.batch.meter import Metered
+from vacot_agent.batch.results import BatchResult, RowResult, row_result, write_results
 from vacot_agent.batch.shots import Shot, Source, derived_seed, read_shots
 from vacot_agent.config import ConfigSource, identity_of, load_config, make_backends
-from vacot_agent.errors import AccessError, ConfigError, RequestError
+from vacot_agent.errors import ConfigError, RequestError
 from vacot_agent.files import content_hash
 from vacot_agent.graphs import build_graph
 from vacot_agent.graphs.compiled import Graph
 from vacot_agent.graphs.start import open_run, prepare
-from vacot_agent.jobs.ranks import claim_gpus, wait_for_ranks
-from vacot_agent.jobs.runner import Job, Outcome, fingerprint, read_outcomes, run_jobs
+from vacot_agent.jobs.folder import Jobs, telling
+from vacot_agent.jobs.runner import Job, Outcome, fingerprint, read_outcomes
 from vacot_agent.runs.folder import RESULT
 from vacot_agent.runs.request import Request
 
@@ -46,9 +44,8 @@ class Batch:
         generator: Generator | None = None,
         reasoner: Reasoner | None = None,
     ) -> None:
-        claim_gpus()
         self.source, self.seed, self.redo_unsatisfied = source, seed, redo_unsatisfied
-        self.folder = BatchFolder(Path(out).expanduser().resolve())
+        self.folder = BatchFolder(out)
         self.config = load_config(config)
         if self.config.loop.review:
             raise ConfigError("a batch cannot stop to ask a person: turn loop.review off")
@@ -70,25 +67,20 @@ class Batch:
 
         `on_row` hears of each row that this process works on, as it ends.
         """
-        rows, shots, began = self._read(), list[Shot](), time.time()
-        self.folder.create()
+        rows, shots = self._read(), list[Shot]()
+        self.folder.claim()
         meter = Metered(self.generator, max_images)
         work = partial(self._work, build_graph(self.config, generator=meter, reasoner=self.reasoner), meter)
-        jobs, capped = _jobs(rows, shots), False
-        ends = run_jobs(jobs, work, self.folder.path, workers or self._workers(), stands=self._stands, stop=meter.stop)
-        try:
-            with closing(ends):
-                for outcome in (outcome for outcome in ends if outcome.time >= began):
-                    on_row(row_result(self.folder, _shot_of(outcome, shots), outcome))
-        except Halted:
-            capped = True
-        except (AccessError, ConfigError, OSError, KeyboardInterrupt):
-            with suppress(OSError):  # the fault may be a full disk
-                self._write(shots, rows)
-            raise
-        self._write(shots, rows)
-        wait_for_ranks()
-        return replace(read_results(self.folder, shots), capped=capped)
+        jobs = Jobs(_jobs(rows, shots), work, workers or self._workers(), stands=self._stands, stop=meter.stop)
+        tell = telling(lambda outcome: on_row(row_result(self.folder, _shot_of(outcome, shots), outcome)))
+
+        def write(outcomes: dict[str, Outcome]) -> BatchResult:
+            shots.extend(shot for shot, _ in rows)  # those that were not reached
+            results = [row_result(self.folder, shot, outcomes.get(shot.id)) for shot in shots]
+            write_results(result := BatchResult(self.folder.path, results, meter.capped))
+            return result
+
+        return self.folder.complete(jobs, write, tell, even_if_stopped=True)
 
     def estimate(self) -> Estimate:
         """Check every row as its run would, images and size included. Nothing is written, and no model is called."""
@@ -161,12 +153,6 @@ class Batch:
             open_run(request, options, self.config, self.generator, self.reasoner)
         except ConfigError as error:  # the backends can run, so it is this row's: a HEIC photo, without its extra
             raise RequestError(str(error)) from None
-
-    def _write(self, shots: list[Shot], unread: Rows) -> None:
-        """Every rank does this as it ends, so the last one leaves all of their results."""
-        shots.extend(shot for shot, _ in unread)
-        with self.folder.lock():
-            write_results(read_results(self.folder, shots))
 
 
 def _jobs(rows: Rows, shots: list[Shot]) -> Iterator[Job]:

@@ -1,44 +1,21 @@
 """A batch's folder. Each version of a row, and each attempt at it, has a run's folder that is never removed."""
 
-import json
 from dataclasses import dataclass
 from itertools import count, takewhile
 from pathlib import Path
 
-from filelock import FileLock
-
 from vacot_agent.backends.events import Usage
 from vacot_agent.batch.shots import file_name
-from vacot_agent.errors import RequestError
-from vacot_agent.files import check_folder, content_hash, put_aside, write_atomic
+from vacot_agent.files import content_hash, put_aside, write_atomic
+from vacot_agent.jobs.folder import JobFolder
 from vacot_agent.runs.folder import FINAL, RESULT, RunFolder
 from vacot_agent.runs.records import Result
 from vacot_agent.runs.trace import total_usage
-from vacot_agent.settings import read_yaml_file
-
-FORMAT = 1
-MANIFEST, LOCK = "batch.json", ".lock"
 
 
-@dataclass(frozen=True)
-class BatchFolder:
-    path: Path
-
-    @property
-    def exists(self) -> bool:
-        return (self.path / MANIFEST).is_file()
-
-    def check(self) -> None:
-        check_folder(self.path, MANIFEST, "a batch")
-        if self.exists and read_yaml_file(self.path / MANIFEST) != {"format": FORMAT}:
-            raise RequestError(f"{self.path} is not in the format {FORMAT} of this release: upgrade vacot-agent")
-
-    def create(self) -> None:
-        self.check()
-        write_atomic(self.path / MANIFEST, json.dumps({"format": FORMAT}))
-
-    def lock(self) -> FileLock:
-        return FileLock(self.path / LOCK)
+class BatchFolder(JobFolder):
+    def __init__(self, path: str | Path) -> None:
+        super().__init__(path, "batch.json", "a batch")
 
     def image(self, id: str) -> Path:
         return self.path / "images" / f"{file_name(id)}.png"

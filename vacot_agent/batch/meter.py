@@ -7,23 +7,20 @@ from collections.abc import Iterator, Sequence
 from PIL.Image import Image
 
 from vacot_agent.backends.protocols import Generator
-from vacot_agent.errors import AccessError
+from vacot_agent.backends.wrapper import Wrapper
 from vacot_agent.images import Size
 from vacot_agent.jobs.ranks import rank_and_world
+from vacot_agent.jobs.runner import Halted
 from vacot_agent.transcript import Transcript
 
 
-class Halted(AccessError):
-    """The batch draws no more. Like any fault, it leaves the row's run resumable."""
-
-
-class Metered(Generator):
+class Metered(Wrapper):
     """An image counts once it is asked for: one that fails may still be billed. Ranks have equal shares of the cap."""
 
     def __init__(self, generator: Generator, max_images: int | None) -> None:
-        super().__init__(generator.config)
+        super().__init__(generator)
         rank, world = rank_and_world()
-        self.generator, self.stop = generator, threading.Event()
+        self.stop, self.capped = threading.Event(), False
         self._left = math.inf if max_images is None else len(range(rank, max_images, world))
         self._counting = threading.Lock()
 
@@ -31,6 +28,7 @@ class Metered(Generator):
         """How many of them may be drawn. It raises if none may."""
         with self._counting:
             if not self._left:
+                self.capped = True
                 raise Halted("the batch reached its --max-images")
             if self.stop.is_set():
                 raise Halted("the batch was stopped")
@@ -41,5 +39,5 @@ class Metered(Generator):
     def generate(self, transcript: Transcript, size: Size, seeds: Sequence[int]) -> Iterator[Image]:
         while seeds:
             granted = self.take(len(seeds))
-            yield from self.generator.generate(transcript, size, seeds[:granted])
+            yield from self.backend.generate(transcript, size, seeds[:granted])
             seeds = seeds[granted:]

@@ -3,7 +3,6 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, get_args
@@ -12,7 +11,7 @@ from vacot_agent.backends.events import Usage
 from vacot_agent.batch.folder import BatchFolder
 from vacot_agent.batch.shots import Shot
 from vacot_agent.files import atomic
-from vacot_agent.jobs.runner import Outcome, read_outcomes
+from vacot_agent.jobs.runner import Outcome
 from vacot_agent.runs.index import IndexEntry, write_index
 from vacot_agent.settings import Settings
 
@@ -71,11 +70,6 @@ def row_result(folder: BatchFolder, shot: Shot, outcome: Outcome | None) -> RowR
     if begun := attempts.begun():
         row |= {"run_dir": begun[-1].path, "attempts": len(begun), "usage": attempts.usage()}
     return RowResult(**row, status="error" if outcome else "pending", error=outcome.error if outcome else None)
-
-
-def read_results(folder: BatchFolder, shots: Iterable[Shot]) -> BatchResult:
-    outcomes = read_outcomes(folder.path)
-    return BatchResult(folder.path, [row_result(folder, shot, outcomes.get(shot.id)) for shot in shots])
 
 
 def spreadsheet_text(value: object) -> str:

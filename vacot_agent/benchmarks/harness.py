@@ -4,14 +4,11 @@ import filecmp
 import gc
 import json
 import shutil
-import time
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import closing
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
-
-from filelock import FileLock
 
 from vacot_agent.backends.protocols import Generator, Reasoner
 from vacot_agent.batch import Batch, RowResult
@@ -19,14 +16,13 @@ from vacot_agent.benchmarks.protocols import MISSING, UNJUDGED, UNREADABLE, Benc
 from vacot_agent.benchmarks.tables import coverage, tally
 from vacot_agent.config import ConfigSource
 from vacot_agent.errors import RequestError
-from vacot_agent.files import atomic, check_folder, content_hash, write_atomic
+from vacot_agent.files import atomic, content_hash, write_atomic
 from vacot_agent.images import load_image
-from vacot_agent.jobs.ranks import claim_gpus, wait_for_ranks
+from vacot_agent.jobs.folder import JobFolder, Jobs, telling
 from vacot_agent.jobs.rows import Row
-from vacot_agent.jobs.runner import Job, Outcome, fingerprint, read_outcomes, run_jobs
+from vacot_agent.jobs.runner import Job, Outcome, fingerprint
 from vacot_agent.runs.index import IndexEntry, write_index
 from vacot_agent.runs.request import read_request
-from vacot_agent.settings import read_yaml_file
 
 MANIFEST, SUMMARY, BATCH, SCORES, OFFICIAL = "benchmark.json", "summary.json", "batch", "scores", "official"
 
@@ -49,36 +45,33 @@ def run_benchmark(
     benchmark: Benchmark, drawing: Drawing, judge: Judge | None, out: Path, progress: Progress = lambda _: None
 ) -> dict[str, Any]:
     """What `summary.json` holds. With no judge, the images are only drawn and laid out for the official scorer."""
-    claim_gpus()
-    out = out.expanduser().resolve()
+    folder = JobFolder(out, MANIFEST, "a benchmark")
     if judge:
         judge.check(benchmark.cases)
-    rows = _draw(benchmark, drawing, out, progress)
+    rows = _draw(benchmark, drawing, folder, progress)
     gc.collect()  # a local judge needs the memory that the generator held
     jobs = list(map(_job, benchmark.cases, rows))
-    try:
-        if judge:
-            _judge(judge, jobs, out, progress)
-            wait_for_ranks()
-    finally:  # the images are reported even if the judge's quota is spent
-        with FileLock(out / ".lock"):  # every rank writes as it ends, so the last one leaves all of their results
-            outcomes = read_outcomes(out / SCORES / judge.fingerprint) if judge else {}
-            summary = _report(benchmark, judge, [_judged(job, outcomes.get(job.id)) for job in jobs], out)
-    wait_for_ranks()
-    return summary
+    tell = telling(lambda outcome: progress(f"{outcome.id}: {outcome.error or outcome.data['status']}"))
+
+    def report(outcomes: dict[str, Outcome]) -> dict[str, Any]:
+        return _report(benchmark, judge, [_judged(job, outcomes.get(job.id)) for job in jobs], folder.path)
+
+    judging = judge and Jobs(jobs, partial(_judge, judge), judge.workers, ledger=f"{SCORES}/{judge.fingerprint}")
+    # The images are reported even if the judge's quota is spent.
+    return folder.complete(judging or Jobs([], lambda _: {}), report, tell, even_if_stopped=True)
 
 
-def _claim(out: Path, manifest: dict[str, str]) -> None:
+def _claim(folder: JobFolder, **manifest: str) -> None:
     """A folder holds one experiment, or its official layout would mix the images of two."""
-    check_folder(out, MANIFEST, "a benchmark")
-    if (out / BATCH / "images").is_dir() and read_yaml_file(out / MANIFEST) != manifest:
+    stored = folder.check()
+    if (folder.path / BATCH / "images").is_dir() and any(stored.get(key) != manifest[key] for key in manifest):
         raise RequestError(
-            f"{out} holds the images of another benchmark, config, size or seed: give --out a new folder"
+            f"{folder.path} holds the images of another benchmark, config, size or seed: give --out a new folder"
         )
-    write_atomic(out / MANIFEST, json.dumps(manifest))
+    folder.claim(**manifest)
 
 
-def _draw(benchmark: Benchmark, drawing: Drawing, out: Path, progress: Progress) -> list[RowResult]:
+def _draw(benchmark: Benchmark, drawing: Drawing, folder: JobFolder, progress: Progress) -> list[RowResult]:
     size = read_request({"prompt": benchmark.name, "size": drawing.size}).size
 
     def row(case: Case) -> Row:
@@ -88,9 +81,9 @@ def _draw(benchmark: Benchmark, drawing: Drawing, out: Path, progress: Progress)
             return Row(case.where, {"id": case.id, "prompt": case.prompt}, str(error))
 
     backends: dict[str, Any] = {"generator": drawing.generator, "reasoner": drawing.reasoner}
-    batch = Batch(map(row, benchmark.cases), out / BATCH, drawing.config, seed=drawing.seed, **backends)
+    batch = Batch(map(row, benchmark.cases), folder.path / BATCH, drawing.config, seed=drawing.seed, **backends)
     batch.generator.choose_size(size, None, 0)
-    _claim(out, {"benchmark": benchmark.name, "setup": fingerprint(batch.setup, size, drawing.seed)})
+    _claim(folder, benchmark=benchmark.name, setup=fingerprint(batch.setup, size, drawing.seed))
     return batch.run(drawing.workers, on_row=lambda row: progress(f"{row.id}: {row.error or 'drawn'}")).rows
 
 
@@ -100,15 +93,9 @@ def _job(case: Case, row: RowResult) -> Job:
     return Job(case.id, seen, (case, row), case.where)
 
 
-def _judge(judge: Judge, jobs: list[Job], out: Path, progress: Progress) -> None:
-    def work(job: Job) -> dict[str, Any]:
-        case, row = job.payload
-        return asdict(judge.judge(case, load_image(row.image, None)) if row.image else Judgement(MISSING))
-
-    began = time.time()
-    with closing(run_jobs(jobs, work, out / SCORES / judge.fingerprint, judge.workers)) as outcomes:
-        for outcome in (outcome for outcome in outcomes if outcome.time >= began):
-            progress(f"{outcome.id}: {outcome.error or outcome.data['status']}")
+def _judge(judge: Judge, job: Job) -> dict[str, Any]:
+    case, row = job.payload
+    return asdict(judge.judge(case, load_image(row.image, None)) if row.image else Judgement(MISSING))
 
 
 def _judged(job: Job, outcome: Outcome | None) -> Judged:

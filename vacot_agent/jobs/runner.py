@@ -22,6 +22,10 @@ FORMAT = 1
 LEDGER = "ledger"
 
 
+class Halted(AccessError):
+    """No more work may start, though nothing is wrong. Like any fault, it leaves a job to be done next time."""
+
+
 def fingerprint(*parts: Any) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()[:16]
 

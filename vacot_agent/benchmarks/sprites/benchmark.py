@@ -1,10 +1,9 @@
 """The loop on held-out requests of the practice world, judged by the exact checker."""
 
-import json
 import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from random import Random
 from typing import Any
@@ -12,14 +11,14 @@ from typing import Any
 from PIL.Image import Image
 
 from vacot_agent.backends import Generator, Reasoner
+from vacot_agent.backends.wrapper import Wrapper
 from vacot_agent.checklist import PROMPT_ITEM, Evaluation, Item
 from vacot_agent.config import Config, load_config, make_backends
-from vacot_agent.files import check_folder, write_atomic
 from vacot_agent.graphs import build_graph
 from vacot_agent.graphs.start import open_run
 from vacot_agent.images import Size, digest, load_image
-from vacot_agent.jobs.ranks import claim_gpus, wait_for_ranks
-from vacot_agent.jobs.runner import Job, Outcome, fingerprint, read_outcomes, run_jobs
+from vacot_agent.jobs.folder import JobFolder, Jobs, Track, untracked
+from vacot_agent.jobs.runner import Job, Outcome, fingerprint
 from vacot_agent.runs.records import kept_round
 from vacot_agent.sprites.judging import judge, plan
 from vacot_agent.sprites.mistakes import spoil
@@ -28,7 +27,6 @@ from vacot_agent.sprites.world import draw
 from vacot_agent.transcript import Transcript
 
 MAIN = "as configured"
-MARKER, FORMAT = "sprites.json", 1
 
 
 def afresh(transcript: Transcript, seed: int) -> Transcript:
@@ -48,32 +46,24 @@ class Variant:
     shown: Callable[[Transcript, int], Transcript] = lambda transcript, _: transcript  # what the generator is given
 
 
-@dataclass(eq=False)
-class Remembering(Generator, Reasoner):
+class Remembering(Wrapper):
     """A request's variants begin alike, so what one has computed the others get for nothing."""
 
-    generator: Generator
-    reasoner: Reasoner
-    shown: Callable[[Transcript, int], Transcript]
-    memory: dict[Any, Any] = field(default_factory=dict)
-
-    def __post_init__(self) -> None:
-        self.config = self.Config()
-
-    def choose_size(self, requested: Size | None, shape: Size | None, references: int) -> Size:
-        return self.generator.choose_size(requested, shape, references)
+    def __init__(self, backend: Generator | Reasoner, variant: Variant, memory: dict[Any, Any]) -> None:
+        super().__init__(backend)
+        self.shown, self.memory = variant.shown, memory
 
     def plan(self, transcript: Transcript) -> list[Item]:
-        return self._once(self.reasoner.plan, transcript)
+        return self._once(self.backend.plan, transcript)
 
     def evaluate(self, transcript: Transcript) -> Evaluation:
-        return self._once(self.reasoner.evaluate, transcript)
+        return self._once(self.backend.evaluate, transcript)
 
     def generate(self, transcript: Transcript, size: Size, seeds: Sequence[int]) -> Iterator[Image]:
         return (self._once(self._draw, self.shown(transcript, seed), size, seed) for seed in seeds)
 
     def _draw(self, transcript: Transcript, size: Size, seed: int) -> Image:
-        [image] = self.generator.generate(transcript, size, [seed])
+        [image] = self.backend.generate(transcript, size, [seed])
         return image
 
     def _once(self, work: Any, transcript: Transcript, *rest: Any) -> Any:
@@ -108,7 +98,7 @@ def _judged(sample: Sample, out: Mapping[str, Any], keep: str) -> dict[str, Any]
 
 class SpritesBenchmark:
     def __init__(self, config: Config, variants: Mapping[str, Variant], seed: int, out: Path) -> None:
-        claim_gpus()
+        self.folder = JobFolder(out, "sprites.json", "this benchmark")
         self.variants, self.seed, self.out = {MAIN: Variant(), **variants}, seed, out
         self.configs = {name: load_config(config, variant.overrides) for name, variant in self.variants.items()}
         self.pairings = {
@@ -117,17 +107,13 @@ class SpritesBenchmark:
         self.backends = {self.pairings[name]: make_backends(each) for name, each in self.configs.items()}
         self.setup = fingerprint(seed, {name: each.model_dump(mode="json") for name, each in self.configs.items()})
 
-    def run(self, limit: int, track: Callable[..., Any] = lambda outcomes, total: outcomes) -> list[Outcome]:
+    def run(self, limit: int, track: Track = untracked) -> list[Outcome]:
         """The outcome of each request that some rank has finished."""
         for backend in (backend for pair in self.backends.values() for backend in pair):
             backend.check()
-        check_folder(self.out, MARKER, "this benchmark")
-        write_atomic(self.out / MARKER, json.dumps({"format": FORMAT}))
+        self.folder.claim()
         jobs = [Job(str(index), self.setup, index, f"request {index}") for index in range(limit)]
-        for _ in track(run_jobs(jobs, self._work, self.out), total=limit):
-            pass
-        wait_for_ranks()
-        known = read_outcomes(self.out)
+        known = self.folder.complete(Jobs(jobs, self._work, total=limit), dict, track)
         return [known[job.id] for job in jobs if job.id in known and known[job.id].fingerprint == self.setup]
 
     def _work(self, job: Job) -> dict[str, Any]:
@@ -144,7 +130,8 @@ class SpritesBenchmark:
                 config, pairing = self.configs[name], self.pairings[name]
                 options = {"run_dir": Path(scratch, str(number)) if number else self.out / run, "resume": True}
                 open_run(request, options, config, *self.backends[pairing])
-                both = Remembering(*self.backends[pairing], variant.shown, memories[pairing])
-                out = build_graph(config, generator=both, reasoner=both).invoke({}, {"configurable": options})
+                generator, reasoner = (Remembering(each, variant, memories[pairing]) for each in self.backends[pairing])
+                graph = build_graph(config, generator=generator, reasoner=reasoner)
+                out = graph.invoke({}, {"configurable": options})
                 results[name] = _judged(sample, out, config.loop.keep)
         return {"prompt": sample.prompt, "run": run, "variants": results}

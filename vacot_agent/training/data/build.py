@@ -14,20 +14,20 @@ from pathlib import Path
 from random import Random
 from typing import Any
 
-from filelock import FileLock
 from PIL.Image import Image
 from pydantic import Field, NonNegativeInt, PositiveInt
 
 from vacot_agent.backends import Generator, Reasoner
+from vacot_agent.backends.wrapper import Wrapper
 from vacot_agent.checklist import Evaluation, Item
 from vacot_agent.config import Config, GeneratorConfig, Loop, ReasonerConfig, identity_of, make_backends
 from vacot_agent.errors import RequestError
-from vacot_agent.files import check_folder, put_aside, write_atomic
+from vacot_agent.files import put_aside, write_atomic
 from vacot_agent.graphs import Nodes, State
 from vacot_agent.images import Size, load_image
+from vacot_agent.jobs.folder import JobFolder, Jobs, Track, untracked
 from vacot_agent.jobs.jsonl import read_log
-from vacot_agent.jobs.ranks import claim_gpus, wait_for_ranks
-from vacot_agent.jobs.runner import Job, Outcome, fingerprint, read_outcomes, run_jobs
+from vacot_agent.jobs.runner import Job, Outcome, fingerprint
 from vacot_agent.runs.folder import RunFolder
 from vacot_agent.runs.records import Candidate, Draft
 from vacot_agent.settings import Settings, parse
@@ -51,46 +51,40 @@ class DataRecipe(Settings):
     workers: PositiveInt = 4
 
 
-class Varied(Generator):
+class Varied(Wrapper):
     """One loaded generator, under other settings for each image."""
 
     def __init__(self, generator: Generator, choices: dict[str, list[Any]]) -> None:
-        super().__init__()
-        self.generator, self.choices, self.base = generator, choices, generator.config
+        super().__init__(generator)
+        self.choices, self.base = choices, generator.config
         self.lock = threading.Lock()
         for key, values in choices.items():
             for value in values or [values]:
                 self._with({key: value})
 
-    def check(self) -> None:
-        self.generator.check()
-
-    def choose_size(self, requested: Size | None, shape: Size | None, references: int) -> Size:
-        return self.generator.choose_size(requested, shape, references)
-
     def generate(self, transcript: Transcript, size: Size, seeds: Sequence[int]) -> Iterator[Image]:
         for seed in seeds:
             rng = Random(seed)
             with self.lock:
-                self.generator.config = self._with({key: rng.choice(values) for key, values in self.choices.items()})
-                [image] = self.generator.generate(transcript, size, [seed])
+                self.backend.config = self._with({key: rng.choice(values) for key, values in self.choices.items()})
+                [image] = self.backend.generate(transcript, size, [seed])
             yield image
 
     def _with(self, changes: dict[str, Any]) -> Any:
         return parse(type(self.base), {**dict(self.base), **changes}, "vary")
 
 
-class SeesTarget(Reasoner):
+class SeesTarget(Wrapper):
     def __init__(self, teacher: Reasoner, target: Image) -> None:
-        super().__init__()
-        self.teacher, self.target = teacher, target
+        super().__init__(teacher)
+        self.target = target
 
     def plan(self, transcript: Transcript) -> list[Item]:
-        return self.teacher.plan(replace(transcript, target=self.target))
+        return self.backend.plan(replace(transcript, target=self.target))
 
     def evaluate(self, transcript: Transcript) -> Evaluation:
         itself = transcript.current == self.target  # beside its own copy, it could only pass
-        return self.teacher.evaluate(transcript if itself else replace(transcript, target=self.target))
+        return self.backend.evaluate(transcript if itself else replace(transcript, target=self.target))
 
 
 class Builder:
@@ -157,10 +151,13 @@ class Builder:
         )
 
 
-def _claim(out: Path) -> None:
-    check_folder(out, REJECTED, "a dataset")
-    out.mkdir(parents=True, exist_ok=True)
-    (out / REJECTED).touch()
+class DatasetFolder(JobFolder):
+    def __init__(self, path: Path) -> None:
+        super().__init__(path, "dataset.json", "a dataset")
+
+    @property
+    def marker(self) -> str:
+        return REJECTED if (self.path / REJECTED).is_file() else super().marker  # format 1 had no manifest
 
 
 def _check_source(source: str, jobs: Iterator[Job]) -> None:
@@ -204,17 +201,14 @@ def _finish(out: Path, outcomes: list[Outcome | None]) -> dict[str, Any]:
     }
 
 
-def build_data(
-    source: str, recipe: DataRecipe, out: Path, track: Any = lambda outcomes, total: outcomes
-) -> dict[str, Any]:
+def build_data(source: str, recipe: DataRecipe, out: Path, track: Track = untracked) -> dict[str, Any]:
     """Label `source` into `out`, paying for no record twice. `track` may wrap the outcomes in a progress bar."""
-    claim_gpus()
-    out = out.expanduser().resolve()
-    builder, wanted = Builder(recipe, out), list[tuple[str, str]]()
+    folder = DatasetFolder(out)
+    builder, wanted = Builder(recipe, folder.path), list[tuple[str, str]]()
     builder.teacher.check()
     builder.generator.check()
-    _claim(out)
-    entries = read_entries(source, out / "unpacked", recipe.limit, recipe.seed, recipe.split)
+    folder.claim()
+    entries = read_entries(source, folder.path / "unpacked", recipe.limit, recipe.seed, recipe.split)
     _check_source(source, builder.jobs(entries))
 
     def jobs() -> Iterator[Job]:
@@ -222,9 +216,8 @@ def build_data(
             wanted.append((job.id, job.fingerprint))
             yield job
 
-    for _ in track(run_jobs(jobs(), builder.label, out, recipe.workers), total=len(entries)):
-        pass
-    wait_for_ranks()
-    with FileLock(out / ".finish"):
-        known = {(outcome.id, outcome.fingerprint): outcome for outcome in read_outcomes(out).values()}
-        return _finish(out, [known.get(key) for key in wanted])
+    def finish(outcomes: dict[str, Outcome]) -> dict[str, Any]:
+        known = {(outcome.id, outcome.fingerprint): outcome for outcome in outcomes.values()}
+        return _finish(folder.path, [known.get(key) for key in wanted])
+
+    return folder.complete(Jobs(jobs(), builder.label, recipe.workers, len(entries)), finish, track)

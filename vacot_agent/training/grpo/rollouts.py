@@ -13,7 +13,7 @@ from PIL.Image import Image
 from vacot_agent.backends.bagel.backend import Bagel
 from vacot_agent.backends.bagel.sampler import Guidance
 from vacot_agent.backends.bagel.tokens import Span
-from vacot_agent.backends.protocols import Generator
+from vacot_agent.backends.wrapper import Wrapper
 from vacot_agent.config import Config, Loop
 from vacot_agent.graphs import Nodes, State
 from vacot_agent.images import Size
@@ -33,21 +33,19 @@ class Group:
     transitions: list[Transition]
 
 
-class Explorer(Generator):
+class Explorer(Wrapper):
     """Draws a round's candidates as one group. With no window, it draws as inference does."""
 
+    backend: Bagel
     group: Group
 
     def __init__(self, policy: Bagel, exploration: Exploration, window: int | None) -> None:
-        super().__init__()
-        self.policy, self.exploration, self.window = policy, exploration, window
-
-    def choose_size(self, requested: Size | None, shape: Size | None, references: int) -> Size:
-        return self.policy.choose_size(requested, shape, references)
+        super().__init__(policy)
+        self.exploration, self.window = exploration, window
 
     def generate(self, transcript: Transcript, size: Size, seeds: Sequence[int]) -> list[Image]:
-        pipe, (width, height) = self.policy.pipeline, size
-        context, sampling = self.policy.layout.image_context(transcript), self.policy.sampling(transcript)
+        pipe, (width, height) = self.backend.pipeline, size
+        context, sampling = self.backend.layout.image_context(transcript), self.backend.sampling(transcript)
         generators, euler = [torch.Generator().manual_seed(seed) for seed in seeds], pipe.scheduler
         transitions: list[Transition] = []
         if self.window is not None:
