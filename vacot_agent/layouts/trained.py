@@ -8,13 +8,20 @@ A checklist has a line per item. An evaluation has a line per verdict, reason fi
     style: image_2 -> the whole image                -> pass
                                                      -> pass
                                                      edit: give the dog the ears that it has in image_1
+
+Version 2 also knows a person's instructions. Each is a further line of the prompt, and of the checklist, as in
+`prompt: make the collar red`. The edit that a person asks for has no verdicts before its `edit:` line.
 """
 
 import re
+from contextlib import suppress
+from dataclasses import replace
 from functools import cache
-from typing import Literal
+from pkgutil import resolve_name
+from typing import Literal, Protocol
 
-from vacot_agent.checklist import Checklist, Evaluation, Item, Verdict, visual_items
+from vacot_agent.checklist import PROMPT_ITEM, Checklist, Evaluation, Item, Verdict, own_items
+from vacot_agent.errors import RequestError
 from vacot_agent.mentions import mentioned_images, strip_mentions
 from vacot_agent.settings import Settings
 from vacot_agent.transcript import Answer, Ask, Question, Segment, Transcript
@@ -23,6 +30,17 @@ ALL_IS_WELL = "ALL_IS_WELL"  # the paper's signal
 PHRASE, REASON, INSTRUCTION = 160, 240, 400  # the most characters of each
 ITEMS_PER_REFERENCE = 3
 _FREE = r"[^\n>]"  # free text holds no arrow, so a line reads in one way only
+LANGUAGES = {"sprites": "vacot_agent.sprites.instructions"}  # imported when a checkpoint names one
+
+
+class Language(Protocol):
+    """The few words that a small model knows. Both functions raise a RequestError for any others."""
+
+    def spell_prompt(self, prompt: str) -> str:
+        """With each instruction spelt as it was in training."""
+
+    def spell_item(self, item: Item, prompt: str) -> Item:
+        """As it was spelt in training."""
 
 
 def _line(text: str, limit: int) -> str:
@@ -35,20 +53,24 @@ def _source(item: Item) -> str:
     return f"{subject} in {images}" if subject else images
 
 
+def _write_item(item: Item) -> str:
+    if item.check_type == "prompt":
+        return f"prompt: {_line(item.source, INSTRUCTION)}"
+    return f"{item.check_type}: {_source(item)} -> {_line(item.target_and_changes, PHRASE)}"
+
+
 def write_checklist(checklist: Checklist) -> str:
     """The prompt item is always there, so it goes without saying."""
-    return "\n".join(
-        f"{item.check_type}: {_source(item)} -> {_line(item.target_and_changes, PHRASE)}"
-        for item in visual_items(checklist)
-    )
+    return "\n".join(map(_write_item, own_items(checklist)))
 
 
 @cache
-def checklist_form(references: int) -> re.Pattern[str]:
+def checklist_form(references: int, instructions: int = 0) -> re.Pattern[str]:
     image = f"image_(?:{'|'.join(str(number) for number in range(1, references + 1))})"
     phrase = f"{_FREE}{{1,{PHRASE}}}"
     item = f"(?:identity|style|attribute): (?:{phrase} in )?{image}(?:, {image}){{0,{references - 1}}} -> {phrase}"
-    return re.compile(rf"{item}(?:\n{item}){{0,{ITEMS_PER_REFERENCE * references - 1}}}")
+    asked = rf"(?:\nprompt: {_FREE}{{1,{INSTRUCTION}}}){{0,{instructions}}}" if instructions else ""
+    return re.compile(rf"{item}(?:\n{item}){{0,{ITEMS_PER_REFERENCE * references - 1}}}{asked}")
 
 
 def read_checklist(text: str, references: int) -> list[Item]:
@@ -56,9 +78,9 @@ def read_checklist(text: str, references: int) -> list[Item]:
     for line in text.split("\n"):
         check_type, _, rest = line.partition(": ")
         source, _, target = rest.rpartition(" -> ")
-        if all(1 <= number <= references for number in mentioned_images(rest)):  # free text could name any image
-            target = target.strip() or strip_mentions(source) or source
-            items.append(Item.model_validate({"check_type": check_type, "source": source, "target": target}))
+        fields = {"source": source, "target": target.strip() or strip_mentions(source) or source}
+        if rest.strip() and all(1 <= number <= references for number in mentioned_images(rest)):  # it is free text
+            items.append(Item.model_validate({"check_type": check_type} | (fields if source else {"source": rest})))
     return items
 
 
@@ -90,29 +112,106 @@ def read_evaluation(answer: Answer) -> Evaluation:
 
 class TrainedLayout(Settings):
     name: Literal["trained"] = "trained"
-    version: Literal[1] = 1
+    version: Literal[1, 2] = 1
     reason_on_latents: bool = True  # false: plan and judge on ViT tokens alone, which needs only one expert
+    language: Literal["sprites"] | None = None  # left out, any words are shown to the model
 
     def plan(self, transcript: Transcript, ask: Ask) -> list[Item]:
         [answer] = ask([self.plan_question(transcript)])
         return read_checklist(answer.text, len(transcript.references))
 
+    def amend(self, transcript: Transcript, instruction: str, ask: Ask) -> list[Item]:
+        """The model plans without the instruction and with it. Only what differs between the two is changed."""
+        items, prompt = own_items(transcript.checklist), transcript.prompt
+        if self.version == 1 or not transcript.references:
+            return items
+        own, earlier = Item(check_type="prompt", source=instruction), prompt.removesuffix(instruction).rstrip()
+        if language := self._language:
+            language.spell_prompt(prompt)  # it refuses what the model could neither follow nor judge
+        answers = ask([self.plan_question(replace(transcript, prompt=text)) for text in (earlier, prompt)])
+        before, after = (read_checklist(answer.text, len(transcript.references)) for answer in answers)
+        after = [item for item in after if item != self._spelt(own, prompt)]
+        amended = _apply_difference({item: self._spelt(item, earlier) for item in items}, before, after)
+        return [*(item for item in amended if item != own), own]
+
     def evaluate(self, transcript: Transcript, ask: Ask) -> Evaluation:
         [answer] = ask([self.evaluation_question(transcript)])
-        return read_evaluation(answer)
+        evaluation = read_evaluation(answer)
+        said = iter(evaluation.verdicts)
+        spelt = (self._spelt(item, transcript.prompt) for item in transcript.checklist)
+        unknown = Verdict(passed=None, reason="this checkpoint was not trained to judge such a check")
+        return evaluation.model_copy(update={"verdicts": [next(said) if item else unknown for item in spelt]})
 
     def plan_question(self, transcript: Transcript) -> Question:
-        request = Transcript(transcript.prompt, transcript.references)
-        return Question(_sequence(request, self.reason_on_latents), checklist_form(len(transcript.references)))
+        request = self.as_trained(Transcript(transcript.prompt, transcript.references))
+        instructions = request.prompt.count("\n") if self.version > 1 else 0
+        form = checklist_form(len(request.references), instructions)
+        return Question(_sequence(request, self.reason_on_latents), form)
 
     def evaluation_question(self, transcript: Transcript) -> Question:
         """Equation 2."""
-        unjudged = Transcript(transcript.prompt, transcript.references, transcript.checklist, transcript.current)
-        return Question(_sequence(unjudged, self.reason_on_latents), evaluation_form(len(transcript.checklist)))
+        unjudged = self.as_trained(replace(transcript, evaluation=None))
+        return Question(_sequence(unjudged, self.reason_on_latents), evaluation_form(len(unjudged.checklist)))
 
     def image_context(self, transcript: Transcript) -> list[Segment]:
         """Equation 3, or its first three terms for the first image."""
-        return _sequence(transcript, latent=True)
+        if self.version == 1 or not _asked_by_person(transcript):
+            return _sequence(self.as_trained(transcript), latent=True)
+        unjudged = self.as_trained(replace(transcript, evaluation=None))  # its verdicts were on an earlier checklist
+        instruction = _line(unjudged.prompt.rpartition("\n")[2], INSTRUCTION)
+        return [*_sequence(unjudged, latent=True), Segment("evaluation", f"edit: {instruction}")]
+
+    def as_trained(self, transcript: Transcript) -> Transcript:
+        """In the spelling of training, and without the items that the model was never taught, or their verdicts."""
+        prompt, evaluation = transcript.prompt, transcript.evaluation
+        spelt = [self._spelt(item, prompt) for item in transcript.checklist]
+        if evaluation and None in spelt:
+            verdicts = [verdict for item, verdict in zip(spelt, evaluation.verdicts, strict=True) if item]
+            if evaluation.fails and all(verdict.passed for verdict in verdicts):
+                verdicts[-1] = Verdict(passed=False)  # an instruction needs a failure before it
+            evaluation = Evaluation(verdicts=verdicts, instruction=evaluation.instruction)
+        with suppress(RequestError):
+            prompt = self._language.spell_prompt(prompt) if self._language else prompt
+        return replace(transcript, prompt=prompt, checklist=[item for item in spelt if item], evaluation=evaluation)
+
+    @property
+    def _language(self) -> Language | None:
+        return resolve_name(LANGUAGES[self.language]) if self.language else None
+
+    def _spelt(self, item: Item, prompt: str) -> Item | None:
+        """The item as the model is shown it, or None if it is not shown."""
+        if item == PROMPT_ITEM:
+            return item
+        if item.check_type == "prompt" and self.version == 1:
+            return None
+        try:
+            return self._language.spell_item(item, prompt) if self._language else item
+        except RequestError:
+            return None
+
+
+def _apply_difference(spelt: dict[Item, Item | None], before: list[Item], after: list[Item]) -> list[Item]:
+    """A checklist, changed as the plan changed. `spelt` has each of its items, and how a plan would write it.
+
+    An item that neither plan has is a person's own, and stays. One that a person had left out does not come back.
+    """
+    written = {shown: item for item, shown in spelt.items()}
+    subjects = {(item.check_type, item.source, item.target) for item in spelt}
+
+    def wanted(item: Item) -> bool:
+        is_new = item.check_type == "prompt" or (item.check_type, item.source, item.target) in subjects
+        return item in written or (is_new and item not in before)
+
+    planned = [written.get(item, item) for item in after if wanted(item)]
+    return list(dict.fromkeys(planned + [item for item, shown in spelt.items() if shown not in before]))
+
+
+def _asked_by_person(transcript: Transcript) -> bool:
+    """Whether the edit is the prompt's last line, which no judge has looked at yet."""
+    evaluation = transcript.evaluation
+    if not evaluation or not transcript.prompt.endswith(f"\n{evaluation.instruction}"):
+        return False
+    return any(verdict.passed is False and not verdict.reason for verdict in evaluation.verdicts)
 
 
 def _sequence(transcript: Transcript, latent: bool) -> list[Segment]:
