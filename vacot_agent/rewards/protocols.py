@@ -5,17 +5,29 @@ import runpy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from pkgutil import resolve_name
-from typing import Any
+from typing import Annotated, Any
 
 from PIL.Image import Image
+from pydantic import AfterValidator, Field, TypeAdapter, ValidationInfo
 
 from vacot_agent.errors import ConfigError
 from vacot_agent.rewards.boxes import Detection
+from vacot_agent.settings import Location
 from vacot_agent.transcript import Transcript
 
 IMPORT_STRING = re.compile(r"(?P<place>.+\.py|[\w.]+):(?P<name>\w+)")
 
 Term = Callable[[Transcript, Sequence[Image]], Sequence[float]]  # one value per image; higher is better
+
+
+def _anchor_code(source: str, info: ValidationInfo) -> str:
+    match = IMPORT_STRING.fullmatch(source)
+    if not match or not match["place"].endswith(".py"):
+        return source
+    return f"{TypeAdapter(Location).validate_python(match['place'], context=info.context)}:{match['name']}"
+
+
+Part = Annotated[Location, Field(min_length=1), AfterValidator(_anchor_code)]  # hub id, folder or import string
 
 
 class Detector(ABC):

@@ -6,29 +6,17 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter, ValidationInfo, model_validator
 
-from vacot_agent.rewards.protocols import IMPORT_STRING
+from vacot_agent.rewards.protocols import IMPORT_STRING, Part
 from vacot_agent.settings import Location, Settings, load_settings
 
 Weight = Annotated[float, Field(ge=0)]
 Fraction = Annotated[float, Field(ge=0, le=1)]
-
-_LOCATION = TypeAdapter(Location)
-
-
-def _anchor_code(source: str, info: ValidationInfo) -> str:
-    match = IMPORT_STRING.fullmatch(source)
-    if not match or not match["place"].endswith(".py"):
-        return source
-    return f"{_LOCATION.validate_python(match['place'], context=info.context)}:{match['name']}"
 
 
 def _require_import_string(source: str) -> str:
     if not IMPORT_STRING.fullmatch(source):
         raise ValueError(f"write {source!r} as package.module:name or file.py:name")
     return source
-
-
-Part = Annotated[Location, Field(min_length=1), AfterValidator(_anchor_code)]  # hub id, folder or import string
 
 
 class Runtime(Settings):
@@ -114,7 +102,7 @@ def load_recipe(source: RecipeSource = "full", overrides: Iterable[str] = ()) ->
 def _read_named(source: Any, info: ValidationInfo) -> Any:
     if not isinstance(source, str | Path):
         return source
-    beside = Path(_LOCATION.validate_python(str(source), context=info.context))
+    beside = Path(TypeAdapter(Location).validate_python(str(source), context=info.context))
     return load_recipe(beside if beside.is_file() else source)
 
 
