@@ -6,14 +6,32 @@ from typing import Literal
 import numpy as np
 from PIL import Image
 
-Kind = Literal["local", "whole", "none"]
+from vacot_agent.errors import RequestError
+from vacot_agent.images import to_srgb
+from vacot_agent.retouch.windows import Window
 
 
 @dataclass(frozen=True)
 class Blend:
     image: Image.Image  # of the earlier picture's size
-    kind: Kind  # only what changed was taken, the editor's image was kept, or nothing changed
+    kind: Literal["local", "whole", "none"]  # only the change was taken, the editor's image was kept, or no change
     share: float  # of the pixels, those that differ from the earlier picture
+
+
+def _colour(image: Image.Image) -> Image.Image:
+    return image if image.mode in ("RGB", "RGBA") else to_srgb(image, keep_alpha=True)
+
+
+def _grey(mask: Image.Image | None, picture: Image.Image) -> Image.Image | None:
+    if mask and mask.size != picture.size:
+        raise RequestError(f"the mask's size is {mask.size} and the picture's is {picture.size}: use `read_mask`")
+    return mask and mask.convert("L")
+
+
+def _result(before: Image.Image, image: Image.Image, whole: bool) -> Blend:
+    old, new = (np.asarray(picture.convert("RGBA")).view(np.uint32) for picture in (before, image))
+    share = float(np.count_nonzero(old != new) / old.size)
+    return Blend(image, "whole" if whole else "local", share) if share else Blend(before, "none", 0.0)
 
 
 def blend(
@@ -21,18 +39,24 @@ def blend(
 ) -> Blend:
     """`before` with the change that `edited` makes to it, and with every other pixel as it was.
 
+    If the change is to the whole picture, or cannot be told from the editor's drift, the editor's image is kept.
     `local` is True if only subjects were to change, False if the whole look was, and None if that is not known.
+    Nothing changes where `mask` is black.
     """
-    import cv2
+    from vacot_agent.retouch.compositing import composite  # OpenCV is loaded on first use
 
-    edited = edited.convert(before.mode).resize(before.size, Image.Resampling.LANCZOS)
-    old, new = np.asarray(before, np.float32), np.asarray(edited, np.float32)
-    gap = np.abs(cv2.GaussianBlur(new - old, (0, 0), 1)).max(-1)
-    changed = cv2.dilate((gap > 12).astype(np.uint8), np.ones((9, 9), np.uint8)) > 0
-    whole = local is False or changed.mean() > 0.5 or max(before.size) <= 128
-    taken = (changed | whole) & (np.asarray(mask) >= 128 if mask else True)
-    result = np.where(taken[..., None], new, old)
-    share = float((result != old).any(-1).mean())
-    return Blend(
-        Image.fromarray(result.astype(np.uint8)), "none" if not share else "whole" if whole else "local", share
-    )
+    before = _colour(before)
+    return _result(before, *composite(before, _colour(edited), _grey(mask, before), local, None))
+
+
+def stitch(before: Image.Image, window: Window, edited_crop: Image.Image, mask: Image.Image | None = None) -> Blend:
+    """`before` with what changed in a redrawn `window`. The crop may have any resolution, and `mask` is of `before`."""
+    from vacot_agent.retouch.compositing import composite
+
+    before, mask = _colour(before), _grey(mask, before)
+    left, top, right, bottom = window
+    cuts = left > 0, top > 0, right < before.width, bottom < before.height
+    crop, _ = composite(before.crop(window), _colour(edited_crop), mask and mask.crop(window), True, cuts)
+    image = before.convert(crop.mode)
+    image.paste(crop, window)
+    return _result(before, image, whole=False)

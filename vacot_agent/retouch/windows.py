@@ -1,4 +1,4 @@
-"""Local edits: the window that is cut around a subject, and the way back into the picture."""
+"""The window that a local edit cuts out around a subject."""
 
 import math
 from collections.abc import Sequence
@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from PIL import Image
 
 from vacot_agent.images import Size
-from vacot_agent.retouch.blending import Blend, blend
 
 Window = tuple[int, int, int, int]  # left, top, right and bottom, in pixels
 
@@ -39,14 +38,3 @@ def window(box: Sequence[float], size: Size, mask: Image.Image | None = None) ->
         _span(top, bottom, max(height, least), size[1]),
     )
     return left, top, right, bottom
-
-
-def stitch(before: Image.Image, window: Window, edited_crop: Image.Image, mask: Image.Image | None = None) -> Blend:
-    """`before` with what changed in a redrawn `window`. The crop may have any resolution, and `mask` is of `before`."""
-    allowed = Image.new("L", before.size)
-    allowed.paste(mask.crop(window) if mask else 255, window)
-    image = before.copy()
-    inside = blend(before.crop(window), edited_crop, mask and mask.crop(window), local=True)
-    image.paste(inside.image, window)
-    share = inside.share * math.prod(inside.image.size) / math.prod(before.size)
-    return Blend(image, "local" if share else "none", share)

@@ -1,0 +1,54 @@
+"""Signs that an edit was to the whole look of a picture, read from two aligned pictures and their unchanged pixels."""
+
+import cv2
+import numpy as np
+
+from vacot_agent.retouch.planes import Planes, grey, resized, size_of, within
+
+SIDE = 48  # colour and light are read at this size
+
+
+def _small(*arrays: np.ndarray) -> list[np.ndarray]:
+    size = within(size_of(arrays[0]), SIDE)
+    return [resized(array.astype(np.float32, copy=False), size) for array in arrays]
+
+
+def _detail(planes: Planes) -> np.ndarray:
+    values = grey(planes)
+    return values - cv2.blur(values, (5, 5))
+
+
+def texture(old: Planes, new: Planes, calm: np.ndarray) -> tuple[float, float]:
+    """The grain that was added to flat ground, in levels, and the ratio of the new fine detail to the old."""
+    if calm.sum() < 100:
+        return 0, 1
+    before, after = (cv2.blur(_detail(planes) ** 2, (7, 7))[calm][::5] for planes in (old, new))
+    grain = np.median((after - before)[before <= np.quantile(before, 0.3)])
+    return float(np.sqrt(max(grain, 0))), float(np.sqrt((after.mean() + 4) / (before.mean() + 4)))
+
+
+def saturation(old: Planes, new: Planes, calm: np.ndarray) -> float:
+    """How much of the old variety of hue is left: 0 in black and white, where grey things seem unchanged."""
+    old, new, weight = _small(old, new, calm)
+    if (chosen := weight > 0.9).sum() < 20:
+        return 1
+    colours = (planes[chosen][:, :3] for planes in (old, new))
+    before, after = (hue - hue.mean(0) for hue in (rgb - rgb.mean(1, keepdims=True) for rgb in colours))
+    return float(((before * after).mean() + 1) / ((before * before).mean() + 1))
+
+
+def relighting(old: Planes, new: Planes, seen: np.ndarray) -> float:
+    """The share of the difference that light which varies smoothly across the picture would explain."""
+    old, new, weight = _small(old, new, seen)
+    y, x = (np.indices(weight.shape) / SIDE)[:, weight > 0.9]
+    before, after = (planes[weight > 0.9][:, :3] for planes in (old, new))
+    if len(before) < 100:
+        return 0
+    field = np.column_stack([x, y, x * x, x * y, y * y])
+    left = total = 0.0
+    for value, move, unclipped in zip(before.T, (after - before).T, (after < 250).T, strict=True):
+        terms = np.column_stack([np.ones_like(value), value, field * value[:, None]])[unclipped]
+        if len(terms) > 20:
+            fit = terms @ np.linalg.lstsq(terms, move[unclipped])[0]
+            left, total = left + np.square(move[unclipped] - fit).sum(), total + move[unclipped].var() * len(terms)
+    return 1 - left / total if total else 0
