@@ -28,6 +28,14 @@ class AccessError(BackendError):
     """A wrong key or a spent quota: every other request would fail too."""
 
 
+class Halted(AccessError):
+    """No more work may start, though nothing is wrong with it. Like any fault, it leaves a run resumable."""
+
+
+class Terminated(KeyboardInterrupt):
+    """SIGTERM, which a batch handles as it does Ctrl-C. Exit status 143."""
+
+
 def first_line(error: Exception) -> str:
     return str(error).strip().partition("\n")[0][:300]
 

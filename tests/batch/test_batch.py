@@ -193,6 +193,6 @@ def test_what_cannot_be_a_batch_is_refused_before_anything_is_written(studio):
     studio.out = studio.folder
     with pytest.raises(RequestError, match="holds other files"):
         studio.batch(mugs(1)).run()
-    (studio.out / "batch.json").write_text(json.dumps({"format": 2}))
+    (studio.out / "batch.json").write_text(json.dumps({"format": 3}))
     with pytest.raises(RequestError, match="upgrade"):
         studio.batch(mugs(1)).run()

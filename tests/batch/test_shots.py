@@ -1,3 +1,7 @@
+import csv
+import io
+import json
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -75,3 +79,21 @@ def test_an_id_is_one_harmless_name(id, name):
 @given(st.sets(st.text("./%2EF", min_size=1, max_size=3)))
 def test_no_two_ids_share_a_name(ids):
     assert len(set(map(file_name, ids))) == len(ids)
+
+
+@pytest.mark.parametrize("line", ["a,mug.png,a mug, on a desk,", "a,mug.png,a mug, on a desk,,", "a,mug.png,a, b,c"])
+def test_more_cells_than_headers_is_an_invalid_row(studio, line):
+    (shot, request), (_, good) = read(studio, f'id,images,prompt,notes\n{line}\nb,mug.png,"a mug, on a desk",\n')
+    assert request is None and "put quotes round" in shot.error and good.prompt == "a mug, on a desk"
+
+
+@pytest.mark.parametrize("place", ["file", "cell", "text"])
+def test_json_with_tabs_and_escaped_emoji_is_read_wherever_it_is_written(studio, place):
+    swatch().save(studio.folder / "😀.png")
+    items = json.dumps([{"check_type": "identity", "source": "the 😀 in image_1"}], indent="\t")
+    (studio.folder / "items.json").write_text(items)
+    row = {"id": "a", "prompt": "mug", "images": json.dumps(["😀.png"], indent="\t")}
+    row["checklist"] = "items.json" if place == "file" else items
+    csv.writer(table := io.StringIO()).writerows([row, row.values()])
+    [(shot, request)] = read(studio, [row] if place == "text" else table.getvalue())
+    assert shot.error is None and request.checklist[0].source == "the 😀 in image_1"

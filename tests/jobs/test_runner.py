@@ -4,13 +4,22 @@ import threading
 
 import pytest
 
-from vacot_agent.errors import AccessError, ConfigError, RequestError
+from vacot_agent.backends.stopping import pause
+from vacot_agent.errors import AccessError, ConfigError, Halted, RequestError
 from vacot_agent.jobs import ranks
 from vacot_agent.jobs.runner import Job, read_outcomes, run_jobs
 
 
 def jobs(count):
     return [Job(str(n), "v1", n) for n in range(count)]
+
+
+def until_stopped(_):
+    try:
+        pause(20)
+    except Halted:
+        return {"told": True}
+    return {"told": False}
 
 
 def worked_on(given, folder, **options):
@@ -43,35 +52,38 @@ def test_a_ledger_cut_short_loses_only_its_last_line(tmp_path):
 
 def test_a_newer_ledger_is_refused(tmp_path):
     worked_on(jobs(1), tmp_path)
-    (tmp_path / "ledger/1.jsonl").write_text('{"format": 2}\n')
+    (tmp_path / "ledger/1.jsonl").write_text('{"format": 3}\n')
     with pytest.raises(RequestError, match="upgrade"):
         read_outcomes(tmp_path)
 
 
 @pytest.mark.parametrize("fault", [AccessError("key"), ConfigError("model"), OSError(errno.ENOSPC, "full")])
 def test_a_fault_that_every_job_would_meet_stops_them_and_keeps_those_under_way(tmp_path, fault):
-    stop = threading.Event()
+    begun = threading.Event()
 
     def work(job):
         if job.id == "0":
+            begun.wait(20)
             raise fault
-        return {"told": stop.wait(20)}
+        begun.set()
+        return until_stopped(job)
 
     with pytest.raises(type(fault)):
-        list(run_jobs(jobs(50), work, tmp_path, 2, stop=stop))
+        list(run_jobs(jobs(50), work, tmp_path, 2))
     assert {id: outcome.data for id, outcome in read_outcomes(tmp_path).items()} == {"1": {"told": True}}
 
 
-def test_an_interrupt_tells_the_work_under_way(tmp_path):
-    stop, told = threading.Event(), []
+def test_an_interrupt_tells_the_work_under_way_and_records_it(tmp_path):
+    begun = threading.Event()
 
     def interrupted():
         yield Job("0", "v1")
+        begun.wait(20)
         raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        list(run_jobs(interrupted(), lambda _: told.append(stop.wait(20)), tmp_path, 2, stop=stop))
-    assert told == [True]
+        list(run_jobs(interrupted(), lambda job: begun.set() or until_stopped(job), tmp_path, 2))
+    assert read_outcomes(tmp_path)["0"].data == {"told": True}
 
 
 def test_jobs_overlap_and_are_not_read_far_ahead(tmp_path):

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Protocol
 
+from vacot_agent.backends.stopping import check_stopped
 from vacot_agent.settings import Settings
 from vacot_agent.transcript import Segment
 
@@ -43,6 +44,8 @@ def report_call(sent: Sequence[Segment], reply: str = "", input_tokens: int = 0,
 
 
 def report_progress(step: int, steps: int) -> None:
-    """`step` of an image's `steps` denoising steps are done."""
+    """`step` of an image's `steps` denoising steps are done. It raises if the work has been stopped."""
+    if step < steps:
+        check_stopped()
     if listener := _listener.get():
         listener.on_progress(step, steps)

@@ -71,7 +71,7 @@ class Batch:
         self.folder.claim()
         meter = Metered(self.generator, max_images)
         work = partial(self._work, build_graph(self.config, generator=meter, reasoner=self.reasoner), meter)
-        jobs = Jobs(_jobs(rows, shots), work, workers or self._workers(), stands=self._stands, stop=meter.stop)
+        jobs = Jobs(_jobs(rows, shots), work, workers or self._workers(), stands=self._stands)
         tell = telling(lambda outcome: on_row(row_result(self.folder, _shot_of(outcome, shots), outcome)))
 
         def write(outcomes: dict[str, Outcome]) -> BatchResult:
@@ -120,11 +120,7 @@ class Batch:
         return outcome is not None and outcome.settles(shot.fingerprint) and self._stands(outcome)
 
     def _stands(self, outcome: Outcome) -> bool:
-        """Not if its image has been deleted, or `vacot resume` has taken its run further, or it is to be redone."""
-        result = self.folder.path / outcome.data["run"] / RESULT
-        changed = result.is_file() and content_hash(result) != outcome.data["result"]
-        redo = self.redo_unsatisfied and outcome.data["row"]["failing"]
-        return self.folder.image(outcome.id).is_file() and not changed and not redo
+        return self.folder.holds(outcome) and not (self.redo_unsatisfied and outcome.data["row"]["failing"])
 
     def _work(self, graph: Graph, meter: Metered, job: Job) -> dict[str, Any]:
         attempts, request = self.folder.attempts(job.id, job.fingerprint), job.payload

@@ -8,9 +8,12 @@ from vacot_agent.backends.events import Usage
 from vacot_agent.batch.shots import file_name
 from vacot_agent.files import content_hash, put_aside, write_atomic
 from vacot_agent.jobs.folder import JobFolder
+from vacot_agent.jobs.runner import Outcome
 from vacot_agent.runs.folder import FINAL, RESULT, RunFolder
 from vacot_agent.runs.records import Result
 from vacot_agent.runs.trace import total_usage
+
+RESULTS, INDEX = "results.csv", "index.html"
 
 
 class BatchFolder(JobFolder):
@@ -24,8 +27,23 @@ class BatchFolder(JobFolder):
         """An image that this replaces is put aside, since someone may have retouched it."""
         image, final = self.image(id), run.file(FINAL)
         if image.is_file() and content_hash(image) != content_hash(final):
+            for summary in (RESULTS, INDEX):  # they describe the old image, and a kill would leave them so
+                (self.path / summary).unlink(missing_ok=True)
             put_aside(image, self.path)
         write_atomic(image, final.read_bytes())
+
+    def holds(self, outcome: Outcome) -> bool:
+        """Whether a finished row still is as its outcome says: its run has not been taken further, and its image is
+        there and is not that of another of its runs. An image that matches no run was retouched, and is kept."""
+        run, image = self.path / outcome.data["run"], self.image(outcome.id)
+        if not image.is_file() or ((run / RESULT).is_file() and content_hash(run / RESULT) != outcome.data["result"]):
+            return False
+        finals = list(run.parent.glob(f"*/{FINAL}"))
+        if finals == [run / FINAL]:
+            return True
+        shown = content_hash(image)
+        sources = [final.parent for final in finals if content_hash(final) == shown]
+        return not sources or run in sources
 
     def attempts(self, id: str, fingerprint: str) -> "Attempts":
         return Attempts(self.path / "runs" / file_name(id), fingerprint)

@@ -8,14 +8,13 @@ from pathlib import Path
 from typing import Any, Literal, get_args
 
 from vacot_agent.backends.events import Usage
-from vacot_agent.batch.folder import BatchFolder
+from vacot_agent.batch.folder import RESULTS, BatchFolder
 from vacot_agent.batch.shots import Shot
 from vacot_agent.files import atomic
 from vacot_agent.jobs.runner import Outcome
 from vacot_agent.runs.index import IndexEntry, write_index
 from vacot_agent.settings import Settings
 
-RESULTS = "results.csv"
 COLUMNS = ["id", "status", "image", "failing_checks", "error", "rounds", "attempts", "images", "input_tokens"]
 COLUMNS += ["output_tokens", "seed", "run", "prompt", "row"]
 
@@ -62,7 +61,8 @@ def row_result(folder: BatchFolder, shot: Shot, outcome: Outcome | None) -> RowR
     row: dict[str, Any] = {"id": shot.id, "where": shot.where, "prompt": shot.prompt}
     if shot.error:
         return RowResult(**row, status="invalid", error=shot.error)
-    outcome = outcome if outcome and outcome.fingerprint == shot.fingerprint else None
+    if outcome and (outcome.fingerprint != shot.fingerprint or (outcome.error is None and not folder.holds(outcome))):
+        outcome = None
     if outcome and outcome.error is None:
         row |= outcome.data["row"] | {"image": folder.image(shot.id), "run_dir": folder.path / outcome.data["run"]}
         return RowResult(**row, status="unsatisfied" if row["failing"] else "satisfied")

@@ -13,10 +13,10 @@ from PIL.Image import Image
 
 from vacot_agent.errors import RequestError
 from vacot_agent.images import digest, load_image
-from vacot_agent.jobs.rows import Row, read_rows
+from vacot_agent.jobs.rows import Row, read_cell, read_rows
 from vacot_agent.jobs.runner import fingerprint
-from vacot_agent.runs.request import Request, read_request
-from vacot_agent.settings import read_yaml, read_yaml_file, unknown
+from vacot_agent.runs.request import Request, read_checklist_file, read_request
+from vacot_agent.settings import unknown
 
 Source = str | Path | Iterable[Mapping[str, Any] | Row]
 
@@ -64,7 +64,7 @@ def _split_images(cell: str, folder: Path) -> Any:
     if len(cell.encode(errors="replace")) < 255 and _locate(cell, folder).is_file():
         return [cell]
     if cell.startswith("["):
-        return read_yaml(cell, "images")
+        return read_cell(cell, "images")
     return [name.strip() for name in re.split(r"[;|\n]" if re.search(r"[;|\n]", cell) else ",", cell) if name.strip()]
 
 
@@ -87,8 +87,10 @@ def _request(row: Mapping[str, Any], folder: Path) -> Request:
     if stray := next((key for key in data if key not in Request.model_fields), None):
         raise RequestError(f"{unknown('column', stray, Request.model_fields)} (start a name with _ to have it ignored)")
     if isinstance(checklist := data.get("checklist"), str):
-        named = checklist.endswith((".yaml", ".yml", ".json"))
-        data["checklist"] = read_yaml_file(_locate(checklist, folder)) if named else read_yaml(checklist, "checklist")
+        named = checklist.lower().endswith((".yaml", ".yml", ".json"))
+        data["checklist"] = (
+            read_checklist_file(_locate(checklist, folder)) if named else read_cell(checklist, "checklist")
+        )
     request = read_request(data)
     images = [_locate(image, folder) for image in request.images]
     return request.model_copy(update={"images": images, "start_image": _locate(request.start_image, folder)})

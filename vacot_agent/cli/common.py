@@ -13,7 +13,7 @@ from typing import Annotated, Any
 
 import typer
 
-from vacot_agent.errors import RequestError, VacotError
+from vacot_agent.errors import RequestError, Terminated, VacotError
 
 ConfigOption = Annotated[str | None, typer.Option("--config", metavar="FILE", help="A YAML file, or a preset's name.")]
 SetOption = Annotated[
@@ -71,6 +71,8 @@ def _stdout_to_stderr() -> Iterator[None]:
 
 
 def _describe(error: BaseException) -> tuple[str, int]:
+    if isinstance(error, Terminated):
+        return "terminated", 143
     if isinstance(error, KeyboardInterrupt | typer.Abort):
         return "interrupted", 130
     if isinstance(error, OSError) and error.strerror:

@@ -1,7 +1,6 @@
 """The sequence that batches, data building and benchmarks share: claim a folder, run the jobs, wait, and gather."""
 
 import json
-import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, suppress
@@ -11,10 +10,11 @@ from typing import Any, TypeVar
 
 from filelock import FileLock
 
-from vacot_agent.errors import RequestError
+from vacot_agent.backends.stopping import terminating
+from vacot_agent.errors import Halted, RequestError
 from vacot_agent.files import check_folder, write_atomic
 from vacot_agent.jobs.ranks import claim_gpus, wait_for_ranks
-from vacot_agent.jobs.runner import FORMAT, Halted, Job, Outcome, Work, read_outcomes, run_jobs
+from vacot_agent.jobs.runner import FORMAT, Job, Outcome, Work, check_format, read_outcomes, run_jobs
 from vacot_agent.settings import read_yaml_file
 
 Gathered = TypeVar("Gathered")
@@ -48,7 +48,6 @@ class Jobs:
     workers: int = 1
     total: int | None = None
     stands: Callable[[Outcome], bool] = lambda _: True
-    stop: threading.Event | None = None
     ledger: str = ""  # the subfolder that keeps their outcomes
 
 
@@ -78,23 +77,23 @@ class JobFolder:
         stored = read_yaml_file(self.manifest) if self.exists else {}
         if not isinstance(stored, dict):
             raise RequestError(f"{self.manifest} is damaged")
-        if stored.get("format", 1) != FORMAT:
-            raise RequestError(f"{self.path} is not in the format {FORMAT} of this release: upgrade vacot-agent")
+        check_format(stored.get("format", 1), self.path)
         return stored
 
     def claim(self, **manifest: Any) -> None:
         self.check()
         write_atomic(self.manifest, json.dumps({"format": FORMAT, **manifest}))
 
+    @terminating()
     def complete(
         self, jobs: Jobs, gather: Gather[Gathered], track: Track = untracked, *, even_if_stopped: bool = False
     ) -> Gathered:
         """Do this rank's jobs, wait for the other ranks, and `gather` the outcomes of them all.
 
-        With `even_if_stopped`, what is done so far is also gathered after a fault or an interrupt.
+        With `even_if_stopped`, what is done so far is also gathered after a fault, Ctrl-C or SIGTERM.
         """
         ledger = self.path / jobs.ledger
-        outcomes = run_jobs(jobs.each, jobs.work, ledger, jobs.workers, stands=jobs.stands, stop=jobs.stop)
+        outcomes = run_jobs(jobs.each, jobs.work, ledger, jobs.workers, stands=jobs.stands)
         try:
             with suppress(Halted), closing(outcomes):
                 for _ in track(outcomes, total=jobs.total):

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from vacot_agent.errors import RequestError
+from vacot_agent.settings import read_yaml
 
 NOT_UTF8 = 'it is not UTF-8 text: save the file as UTF-8 (in Excel, "CSV UTF-8")'
 _UNDECODED = re.compile("[\udc80-\udcff\0]")  # what `surrogateescape` leaves of other encodings
@@ -44,6 +45,14 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     if key := _repeated(key for key, _ in pairs):
         raise ValueError(f"{key!r} is given twice")
     return dict(pairs)
+
+
+def read_cell(text: str, where: str) -> Any:
+    """A list that is written in a cell, as JSON or as YAML. PyYAML reads most JSON, but not tabs or escaped emoji."""
+    try:
+        return json.loads(text, object_pairs_hook=_object)
+    except json.JSONDecodeError:
+        return read_yaml(text, where)
 
 
 def _json_row(line: str, where: str) -> Row:
@@ -83,6 +92,9 @@ def _table_row(names: list[str], cells: list[str], where: str) -> Row:
         return Row(where, error=NOT_UTF8)
     if stray := next((cell for name, cell in filled if not name), None):
         return Row(where, error=f"{stray[:40]!r} is under no column name: put quotes round a value that has a comma")
+    if len(cells) > len(names):  # even if the last are empty: a comma in a value has pushed the others along
+        counts = f"{len(cells)} cells, and the header has {len(names)}"
+        return Row(where, error=f"it has {counts}: put quotes round a value that has a comma")
     return Row(where, dict(filled))
 
 

@@ -3,27 +3,23 @@
 import errno
 import hashlib
 import json
-import threading
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from contextlib import ExitStack, closing, contextmanager
-from dataclasses import asdict, dataclass, field
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
 
-from vacot_agent.errors import AccessError, ConfigError, RequestError, VacotError
+from vacot_agent.backends.stopping import StoppingPool
+from vacot_agent.errors import AccessError, ConfigError, Halted, RequestError, VacotError
 from vacot_agent.jobs.jsonl import append, open_log, read_log
 from vacot_agent.jobs.ranks import rank_and_world
 
-FORMAT = 1
+FORMAT = 2
 LEDGER = "ledger"
-
-
-class Halted(AccessError):
-    """No more work may start, though nothing is wrong. Like any fault, it leaves a job to be done next time."""
 
 
 def fingerprint(*parts: Any) -> str:
@@ -54,9 +50,13 @@ class Outcome:
         return self.error is None and self.fingerprint == fingerprint
 
 
+def check_format(version: Any, where: Path) -> None:
+    if version not in range(1, FORMAT + 1):
+        raise RequestError(f"{where} has the format {version}, and this release reads {FORMAT}: upgrade vacot-agent")
+
+
 def _outcome(line: dict[str, Any], path: Path) -> Outcome:
-    if (version := line.pop("format", FORMAT)) != FORMAT:
-        raise RequestError(f"{path} has the format {version}, and this release reads {FORMAT}: upgrade vacot-agent")
+    check_format(line.pop("format", 1), path)
     return Outcome(**line)
 
 
@@ -85,27 +85,27 @@ def _attempt(work: Work, job: Job) -> Outcome:
         return Outcome(job.id, job.fingerprint, job.where, error=reason)
 
 
-def _attempts(work: Work, jobs: Iterable[Job], workers: int, stop: threading.Event) -> Generator[Outcome, None, None]:
+def _in_threads(do: Callable[[Job], Outcome], jobs: Iterable[Job], workers: int) -> Generator[Outcome, None, None]:
     """Never more than `workers` jobs are taken ahead, so memory stays flat. After a fault that stops everything,
     the jobs under way are still reported."""
     if workers == 1:  # in this thread, so that Ctrl-C is felt at once
-        yield from (_attempt(work, job) for job in jobs)
+        yield from map(do, jobs)
         return
-    queue, running, fault = iter(jobs), set[Future[Outcome]](), None
-    with ThreadPoolExecutor(workers) as pool, ExitStack() as leaving:
-        leaving.callback(stop.set)  # on Ctrl-C, before the pool waits for its threads
+    queue, running, faults = iter(jobs), set[Future[Outcome]](), list[BaseException]()
+    with StoppingPool(workers) as pool:
         while True:
-            while fault is None and len(running) < workers and (job := next(queue, None)):
-                running.add(pool.submit(_attempt, work, job))
+            while not faults and len(running) < workers and (job := next(queue, None)):
+                running.add(pool.submit(do, job))
             if not running:
                 break
             ended, running = wait(running, return_when=FIRST_COMPLETED)
-            fault = fault or next(filter(None, (future.exception() for future in ended)), None)
-            if fault:
-                stop.set()
+            faults += filter(None, (future.exception() for future in ended))
+            faults.sort(key=lambda fault: isinstance(fault, Halted))  # after which the others may still finish
+            if faults and not isinstance(faults[0], Halted):
+                pool.stop.requested = True
             yield from (future.result() for future in ended if not future.exception())
-    if fault:
-        raise fault
+    if faults:
+        raise faults[0]
 
 
 @contextmanager
@@ -126,12 +126,11 @@ def run_jobs(
     workers: int = 1,
     *,
     stands: Callable[[Outcome], bool] = lambda _: True,
-    stop: threading.Event | None = None,
 ) -> Generator[Outcome, None, None]:
     """Yield an outcome for each of this rank's jobs, doing those that `folder` does not hold as done.
 
     A job that fails is recorded, stops no other, and is tried again next time. A wrong key, a bad config or a full
-    disk stops them all, and sets `stop` so that the work under way can end early. A job that is done is done again
+    disk stops them all, as Ctrl-C does: the work under way sends no further request. A job that is done is done again
     if `stands` refuses its outcome.
     """
     rank, world = rank_and_world()
@@ -146,9 +145,14 @@ def run_jobs(
                 else:
                     yield job
 
-        with closing(_attempts(work, to_do(), workers, stop or threading.Event())) as outcomes:
+        def do(job: Job) -> Outcome:
+            """The job's own thread records it, so work that ends after an interrupt is not lost."""
+            outcome = _attempt(work, job)
+            append(ledger, {"format": FORMAT, **vars(outcome)})
+            return outcome
+
+        with closing(_in_threads(do, to_do(), workers)) as outcomes:
             for outcome in outcomes:
-                append(ledger, {"format": FORMAT, **asdict(outcome)})
                 yield from (*skipped, outcome)
                 skipped.clear()
         yield from skipped

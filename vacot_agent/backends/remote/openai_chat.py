@@ -4,7 +4,6 @@ import base64
 import json
 import re
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from PIL.Image import Image
@@ -14,6 +13,7 @@ from vacot_agent.backends.briefs import as_text
 from vacot_agent.backends.events import report_call
 from vacot_agent.backends.protocols import LanguageReasoner
 from vacot_agent.backends.remote.openai_api import OPENAI, OpenAIConfig, OpenAIRemote
+from vacot_agent.backends.stopping import StoppingPool
 from vacot_agent.errors import BackendError, Refusal
 from vacot_agent.images import png_bytes, to_srgb
 from vacot_agent.layouts import Layout, StockLayout, TrainedLayout
@@ -130,7 +130,7 @@ class OpenAIReasoner(OpenAIRemote, LanguageReasoner):
             return self._converse(question, [parts[id(segment.content)] for segment in question.segments], received)
 
         try:
-            with ThreadPoolExecutor(self.config.concurrency) as pool:
+            with StoppingPool(self.config.concurrency) as pool:
                 answers = list(pool.map(ask, questions))
             return answers
         finally:  # replies that go unused are paid for too

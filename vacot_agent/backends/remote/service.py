@@ -15,6 +15,7 @@ from pydantic import Field, field_validator
 
 from vacot_agent.backends.findings import Finding
 from vacot_agent.backends.protocols import Backend, BackendConfig
+from vacot_agent.backends.stopping import check_stopped, pause
 from vacot_agent.errors import AccessError, BackendError, ConfigError, Refusal, require
 
 Result = TypeVar("Result")
@@ -168,6 +169,7 @@ class Remote(Backend):
             retry=tenacity.retry_if_exception_type(Transient),
             stop=tenacity.stop_after_attempt(tries),
             wait=wait,
+            sleep=pause,
             reraise=True,
         )
         try:
@@ -206,6 +208,7 @@ class Remote(Backend):
             request.headers[self.provider.key_header] = self.provider.key_prefix + self._key
 
     def _attempt(self, request: Callable[[], Result]) -> Result:
+        check_stopped()
         try:
             return request()
         except ConfigError:
