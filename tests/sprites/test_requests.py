@@ -65,7 +65,7 @@ def test_a_borrowed_trait_shows_and_is_checked_apart_from_the_identity(samples):
         own, slots = sample.spec.creature(role.creature), list(sample.spec.target.slots)
         slots[SIDES.index(role.side)] = slots[SIDES.index(role.side)]._replace(creature=own)
         unchanged = judge(sample.prompt, sample.references, draw(sample.spec.target._replace(slots=tuple(slots))))
-        failing = unchanged.failures([*plan(sample.spec.brief), PROMPT_ITEM])
+        failing = unchanged.failures([*plan(sample.spec), PROMPT_ITEM])
         assert [item.source for item, _ in failing] == [f"the {t} in image_{n}" for t, n in role.borrowed.items()]
     assert {trait for s in samples for role in s.spec.brief.roles for trait in role.borrowed} == set(TRAITS)
 

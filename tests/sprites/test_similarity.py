@@ -14,7 +14,7 @@ SAMPLES = [sample_request(5, index) for index in range(60)]
 
 
 def transcript(sample, current=None):
-    return Transcript(sample.prompt, sample.references, [*plan(sample.spec.brief), PROMPT_ITEM], current)
+    return Transcript(sample.prompt, sample.references, [*plan(sample.spec), PROMPT_ITEM], current)
 
 
 def test_the_target_mostly_outscores_a_mistake():

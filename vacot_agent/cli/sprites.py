@@ -63,6 +63,7 @@ def demo(
 def sprites(
     file: Annotated[Path, typer.Argument(help="The JSONL file to write. The pictures go beside it.")],
     limit: Annotated[int, typer.Option(min=1, help="How many records.")] = 1000,
+    instructed: Annotated[float, typer.Option(min=0, max=1, help="The share with a person's instructions.")] = 0,
     seed: SeedOption = None,
     as_json: JsonOption = False,
 ) -> dict[str, Any]:
@@ -72,6 +73,6 @@ def sprites(
 
     if file.exists():
         raise RequestError(f"{file} exists, and is never overwritten")
-    write_records(file, limit, seed or 0)
+    write_records(file, limit, seed or 0, instructed=instructed)
     typer.echo(f"{limit} records are in {file}")
     return {"file": file, "records": limit}

@@ -7,12 +7,14 @@ from PIL.Image import Image
 from pydantic import Field
 
 from vacot_agent.backends import BackendConfig, Generator, Reasoner
-from vacot_agent.checklist import Evaluation, Item
+from vacot_agent.checklist import Evaluation, Item, own_items
 from vacot_agent.errors import RequestError
 from vacot_agent.images import Size
 from vacot_agent.sprites import judging
+from vacot_agent.sprites.instructions import amend
 from vacot_agent.sprites.mistakes import spoil
 from vacot_agent.sprites.spec import read_spec
+from vacot_agent.sprites.wishes import parse_instruction
 from vacot_agent.sprites.world import SCENE_SIZE, SLOT, draw
 from vacot_agent.transcript import Transcript
 
@@ -29,7 +31,11 @@ class Checker(Reasoner):
     config: CheckerConfig
 
     def plan(self, transcript: Transcript) -> list[Item]:
-        return judging.plan(read_spec(transcript.prompt, transcript.references).brief)
+        return judging.plan(read_spec(transcript.prompt, transcript.references))
+
+    def amend(self, transcript: Transcript, instruction: str) -> list[Item]:
+        brief = read_spec(transcript.prompt, transcript.references).brief
+        return amend(own_items(transcript.checklist), parse_instruction(instruction, brief.sides), brief)
 
     def evaluate(self, transcript: Transcript) -> Evaluation:
         if transcript.current is None:
@@ -44,7 +50,7 @@ class PainterConfig(BackendConfig):
 
 
 class Painter(Generator):
-    """Draws the request, often wrongly. An edit is a fresh attempt."""
+    """Draws the request and its instructions, often wrongly. An edit is a fresh attempt."""
 
     Config = PainterConfig
     config: PainterConfig

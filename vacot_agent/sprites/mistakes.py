@@ -4,7 +4,8 @@ from collections.abc import Callable
 from random import Random
 
 from vacot_agent.sprites import art
-from vacot_agent.sprites.spec import Spec
+from vacot_agent.sprites.spec import Spec, grant
+from vacot_agent.sprites.wishes import ASPECTS
 from vacot_agent.sprites.world import DEFAULT_STYLE, HATS, SIDES, TRAITS, Creature, Picture, Slot
 
 Mistake = Callable[[Picture, Spec, Random], Picture]
@@ -16,10 +17,23 @@ def spoil(spec: Spec, rng: Random) -> Picture:
     while True:
         scene = target
         [count] = rng.choices((1, 2, 3), (3, 4, 3))
+        if spec.instructions and rng.random() < 0.75:
+            scene, count = _disobeyed(spec, rng), int(rng.random() < 0.2)
         for mistake in rng.choices(list(MISTAKES), list(MISTAKES.values()), k=count):
             scene = mistake(scene, spec, rng)
         if scene != target and all(creature in given or not creature.held_out for creature in _creatures(scene)):
             return scene
+
+
+def _disobeyed(spec: Spec, rng: Random) -> Picture:
+    """Mostly, the last instruction is ignored. Otherwise one value of any instruction is left out, or is another."""
+    if rng.random() < 0.65:
+        return spec.earlier.target
+    wishes = spec.wishes
+    wish = wishes.pop(rng.randrange(len(wishes)))
+    if rng.random() < 0.6:
+        return spec._replace(instructions=(tuple(wishes),)).target
+    return grant(spec.target, wish._replace(value=rng.choice(ASPECTS[wish.aspect])))
 
 
 def _creatures(*pictures: Picture) -> list[Creature]:

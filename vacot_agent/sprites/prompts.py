@@ -41,6 +41,10 @@ class Brief(NamedTuple):
     style: int | None = None
 
     @property
+    def sides(self) -> list[str]:
+        return [role.side for role in self.roles]
+
+    @property
     def images(self) -> set[int]:
         numbers = [
             self.style,

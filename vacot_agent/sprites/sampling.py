@@ -11,6 +11,17 @@ from PIL import Image
 from vacot_agent.sprites import art
 from vacot_agent.sprites.prompts import HAT, Brief, Role, write_prompt
 from vacot_agent.sprites.spec import Spec
+from vacot_agent.sprites.wishes import (
+    ASPECTS,
+    BARE,
+    HAT_ASPECTS,
+    SLOT,
+    STYLE,
+    Instruction,
+    Wish,
+    in_order,
+    write_instruction,
+)
 from vacot_agent.sprites.world import HATS, SIDES, TRAITS, Creature, Picture, Slot, draw
 
 
@@ -21,12 +32,53 @@ class Sample:
     target: Image.Image
     spec: Spec
 
+    @property
+    def instructions(self) -> list[str]:
+        """What a person asks for after `prompt`, in turn. `target` has them all."""
+        return list(map(write_instruction, self.spec.instructions))
 
-def sample_request(seed: int, index: int, held_out: bool = False) -> Sample:
-    """Every creature in it is a held-out identity if `held_out`, and none is otherwise."""
+
+def sample_request(seed: int, index: int, held_out: bool = False, instructions: int = 0) -> Sample:
+    """Every creature that the request has is a held-out identity if `held_out`. Otherwise none is, nor becomes one."""
     rng = Random(f"request {seed} {index} {held_out}")
     spec = _random_spec(rng, held_out)
-    return Sample(write_prompt(spec.brief, rng), [draw(p) for p in spec.references], draw(spec.target), spec)
+    prompt = write_prompt(spec.brief, rng)
+    while len(spec.instructions) < instructions:
+        longer = spec._replace(instructions=(*spec.instructions, _random_instruction(spec, rng)))
+        allowed = held_out or not any(slot.creature and slot.creature.held_out for slot in longer.target.slots)
+        if allowed and (longer.target != spec.target or (not held_out and rng.random() < 0.3)):
+            spec = longer  # training also has a few instructions that are true already
+    return Sample(prompt, [draw(p) for p in spec.references], draw(spec.target), spec)
+
+
+def _random_instruction(spec: Spec, rng: Random) -> Instruction:
+    wishes: list[Wish] = []
+    for _ in range(rng.choices((1, 2, 3), (15, 4, 1))[0]):
+        clause = _random_clause(spec, rng)
+        wishes += [wish for wish in clause if not any(map(wish.replaces, wishes))]
+    return in_order(wishes)
+
+
+def _random_clause(spec: Spec, rng: Random) -> list[Wish]:
+    """Often it goes back on an earlier instruction, or on a loan."""
+    side, hats, traits = rng.choice(spec.brief.sides), list(HAT_ASPECTS), ["colour", *TRAITS]
+    kinds = {
+        tuple(dict.fromkeys(rng.sample(traits, rng.choices(range(1, 7), (60, 22, 9, 4, 2, 3))[0]))): 60,
+        tuple(rng.choice([hats, hats, hats[:1], hats[1:]])): 20,
+        (BARE,): 6,
+        (STYLE,): 12,
+        (SLOT,): 4,
+    }
+    [aspects] = rng.choices(list(kinds), list(kinds.values()))
+    loans = [(role.side, what) for role in spec.brief.roles for what, _ in role.loans]
+    settled = [(wish.place, HAT if wish.about_hat else wish.aspect) for wish in spec.wishes]
+    if (earlier := rng.choice([settled, settled or loans, loans])) and rng.random() < 0.35:
+        side, what = rng.choice(earlier)
+        aspects = (rng.choice([*hats, BARE]) if what == HAT else what,)
+    if aspects == (SLOT,):
+        side = rng.choice(SIDES)
+        return [Wish(side, SLOT, "filled" if side in spec.brief.sides else "empty")]
+    return [Wish(STYLE if aspect == STYLE else side, aspect, rng.choice(ASPECTS[aspect])) for aspect in aspects]
 
 
 def _random_brief(rng: Random) -> Brief:

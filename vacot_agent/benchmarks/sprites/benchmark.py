@@ -78,7 +78,7 @@ class Remembering(Wrapper):
 
 def _judged(sample: Sample, out: Mapping[str, Any], keep: str) -> dict[str, Any]:
     """A run as the checker sees it. A run with fewer edits is a prefix of it, so `right` covers those too."""
-    checklist, rounds = [*plan(sample.spec.brief), PROMPT_ITEM], out["rounds"]
+    checklist, rounds = [*plan(sample.spec), PROMPT_ITEM], out["rounds"]
     candidates = [candidate for round in rounds for candidate in (round, *round.others)]
     truth = {c.image: judge(sample.prompt, sample.references, load_image(out["run_dir"] / c.image)) for c in candidates}
     verdicts: Counter[str] = Counter()
