@@ -4,6 +4,7 @@
 """
 
 from contextlib import suppress
+from functools import lru_cache
 
 from vacot_agent.checklist import Item
 from vacot_agent.errors import RequestError
@@ -13,6 +14,7 @@ from vacot_agent.sprites.wishes import BARE, STYLE, Instruction, Wish, parse_ins
 from vacot_agent.sprites.world import SIDES, TRAITS, Hat
 
 
+@lru_cache(maxsize=64)  # a layout asks once for each item
 def read_prompt(prompt: str, references: int | None = None) -> tuple[Brief, tuple[Instruction, ...]]:
     """The request, and the instruction on each line after it."""
     references = max(mentioned_images(prompt), default=0) if references is None else references

@@ -19,7 +19,7 @@ from pydantic import Field, NonNegativeInt, PositiveInt
 
 from vacot_agent.backends import Generator, Reasoner
 from vacot_agent.backends.wrapper import Wrapper
-from vacot_agent.checklist import Evaluation, Item
+from vacot_agent.checklist import PROMPT_ITEM, Evaluation, Item, cover_references
 from vacot_agent.config import Config, GeneratorConfig, Loop, ReasonerConfig, identity_of, make_backends
 from vacot_agent.errors import RequestError
 from vacot_agent.files import put_aside, write_atomic
@@ -30,6 +30,7 @@ from vacot_agent.jobs.jsonl import read_log
 from vacot_agent.jobs.runner import Job, Outcome, fingerprint
 from vacot_agent.runs.folder import RunFolder
 from vacot_agent.runs.records import Candidate, Draft
+from vacot_agent.runs.request import read_request
 from vacot_agent.settings import Settings, parse
 from vacot_agent.training.data.examples import EXAMPLES, Example, Judged, StoredImage, write_examples
 from vacot_agent.training.data.preview import write_preview
@@ -115,15 +116,15 @@ class Builder:
             raise job.payload
         record: Record = job.payload
         target = load_image(record.target)
-        nodes = Nodes(
-            self.config, self.generator, SeesTarget(self.teacher, target) if self.recipe.show_target else self.teacher
-        )
+        teacher = SeesTarget(self.teacher, target) if self.recipe.show_target else self.teacher
+        nodes = Nodes(self.config, self.generator, teacher)
         size = self.generator.choose_size(None, target.size, len(record.references))
         request: Any = {
             "prompt": record.instruction,
             "images": record.references,
             "size": size,
             "seed": int(job.fingerprint[:8], 16),
+            **(_after_edits(record, teacher) if record.edits else {}),
         }
         folder = self.out / "records" / job.fingerprint[:2] / job.fingerprint
         state = nodes.start(request, {"configurable": {"run_dir": folder, "resume": True}})
@@ -158,6 +159,18 @@ class DatasetFolder(JobFolder):
     @property
     def marker(self) -> str:
         return REJECTED if (self.path / REJECTED).is_file() else super().marker  # format 1 had no manifest
+
+
+def _after_edits(record: Record, teacher: Reasoner) -> dict[str, Any]:
+    """The prompt and the checklist as they stand when a person has given each of the record's edits."""
+    request = read_request({"prompt": record.instruction, "images": record.references})
+    transcript = Transcript(request.prompt, list(map(load_image, record.references)))
+    items = cover_references(teacher.plan(transcript), len(record.references)) if record.references else []
+    for edit in record.edits:
+        own = parse(Item, {"check_type": "prompt", "source": " ".join(edit.split())}, "`edits`", error=RequestError)
+        transcript = replace(transcript, prompt=f"{transcript.prompt}\n{own.source}", checklist=[*items, PROMPT_ITEM])
+        items = [*(item for item in teacher.amend(transcript, own.source) if item != own), own]
+    return {"prompt": transcript.prompt, "checklist": items}
 
 
 def _check_source(source: str, jobs: Iterator[Job]) -> None:

@@ -8,6 +8,7 @@ from typing import Literal
 
 from PIL.Image import Image
 
+from vacot_agent.checklist import Evaluation, Verdict
 from vacot_agent.layouts.trained import TrainedLayout, write_checklist, write_evaluation
 from vacot_agent.training.data.examples import Example, Judged
 from vacot_agent.transcript import Segment, Transcript, without_images, without_text
@@ -30,19 +31,30 @@ class Sample:
 def samples_of(example: Example, folder: Path, layout: TrainedLayout) -> list[Sample]:
     """The planning sample, and then one for the target and one for each negative."""
     planned = Transcript(example.prompt, [image.under(folder) for image in example.references], example.checklist)
-    target, checklist = example.target.image.under(folder), write_checklist(example.checklist)
+    target, checklist = example.target.image.under(folder), write_checklist(layout.as_trained(planned).checklist)
 
     def judged(seen: Judged) -> Sample:
         transcript = replace(planned, current=seen.image.under(folder), evaluation=seen.evaluation)
-        verdict = Lesson(layout.evaluation_question(transcript).segments, write_evaluation(seen.evaluation))
+        evaluation = layout.as_trained(transcript).evaluation or seen.evaluation
+        verdict = Lesson(layout.evaluation_question(transcript).segments, write_evaluation(evaluation))
         if seen.evaluation.satisfied:
             return Sample("approval", [verdict])
-        return Sample("correction", [verdict, Lesson(layout.image_context(transcript), target)])
+        edits = [transcript, *(_as_a_person_asks(transcript, seen.evaluation) if layout.version > 1 else [])]
+        return Sample("correction", [verdict, *(Lesson(layout.image_context(edit), target) for edit in edits)])
 
     plan = [Lesson(layout.plan_question(planned).segments, checklist)] if checklist else []
     good = [example.target] if example.target.evaluation.satisfied else []  # or it would be corrected into itself
     planning = Sample("planning", [*plan, Lesson(layout.image_context(planned), target)])
     return [planning, *map(judged, good + example.negatives)]
+
+
+def _as_a_person_asks(transcript: Transcript, evaluation: Evaluation) -> list[Transcript]:
+    """An image that fails the prompt's last instruction is also one of which a person could have given it."""
+    instruction = transcript.prompt.rpartition("\n")[2]
+    if not any(item.source == instruction for item, _ in evaluation.failures(transcript.checklist)):
+        return []
+    unexplained = [Verdict(passed=verdict.passed) for verdict in evaluation.verdicts]
+    return [replace(transcript, evaluation=Evaluation(verdicts=unexplained, instruction=instruction))]
 
 
 def drop_context(lesson: Lesson, text_dropout: float, image_dropout: float, rng: Random) -> Lesson:

@@ -31,6 +31,7 @@ class Record:
     instruction: str
     references: list[ImageSource]
     target: ImageSource
+    edits: Sequence[str] = ()  # what a person asked for after `instruction`, in turn. `target` has them all
 
     def content(self) -> list[str]:
         """What it is, whatever its files are called."""
@@ -42,7 +43,7 @@ class Record:
                 raise RequestError(f"{image}: no such file")
             return hashlib.sha256(image.read_bytes() if isinstance(image, Path) else image).hexdigest()
 
-        return [self.instruction, *map(of, [*self.references, self.target])]
+        return [self.instruction, *map(of, [*self.references, self.target]), *self.edits]
 
 
 @dataclass(frozen=True)
@@ -72,7 +73,10 @@ def _record(row: Row, locate: Callable[[str], Path]) -> Record:
             raise RequestError(f"it has no `{field}`")
     references, instruction, target = found
     references = references if isinstance(references, list) else [references]
-    return Record(instruction, [image_source(value, locate) for value in references], image_source(target, locate))
+    if not isinstance(edits := row.data.get("edits") or [], list) or not all(isinstance(edit, str) for edit in edits):
+        raise RequestError("`edits` must be a list of instructions")
+    images = [image_source(value, locate) for value in references]
+    return Record(instruction, images, image_source(target, locate), edits)
 
 
 def _entry(row: Row, locate: Callable[[str], Path]) -> Entry:
