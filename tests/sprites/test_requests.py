@@ -33,7 +33,7 @@ def test_the_prompt_and_pixels_give_back_the_request(samples):
 
 def test_requests_cover_every_check_type_and_count(samples):
     assert {len(sample.references) for sample in samples} == {1, 2, 3}
-    assert {item.check_type for s in samples for item in plan(s.spec.brief)} == {"identity", "style", "attribute"}
+    assert {item.check_type for s in samples for item in plan(s.spec)} == {"identity", "style", "attribute"}
     assert {sample.spec.brief.roles[0].creature for sample in samples} == {1, 2, 3}
 
 

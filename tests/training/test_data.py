@@ -154,6 +154,20 @@ def test_an_approved_negative_is_not_taught_as_a_failure(records, tmp_path):
     assert example.labels == "model-labelled"
 
 
+def test_a_records_edits_amend_its_checklist_and_are_taught_to_version_2_alone(tmp_path):
+    write_records(records := tmp_path / "records.jsonl", 6, instructed=1)
+    assert build(records, tmp_path / "out")["targets_not_approved"] == 0
+    examples, last = read_examples(tmp_path / "out"), {row["id"]: row["edits"][-1] for row in rows_of(records)}
+    assert {example.id: example.checklist[-2].source for example in examples} == last
+
+    def taught(version):
+        samples = (s for example in examples for s in samples_of(example, tmp_path, TrainedLayout(version=version)))
+        return {str(lesson.context[-1].content) for sample in samples for lesson in sample.lessons}
+
+    assert taught(2) & {f"edit: {words}" for words in last.values()}
+    assert not any("prompt: " in text or text.startswith("edit: ") for text in taught(1))
+
+
 def test_negatives_vary_their_guidance_on_one_loaded_model(records, tmp_path, monkeypatch):
     calls, real = [], BagelPipeline.__call__
     monkeypatch.setattr(

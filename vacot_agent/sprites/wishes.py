@@ -68,7 +68,7 @@ def parse_instruction(text: str, sides: Sequence[str]) -> Instruction:
     try:
         for words in filter(None, map(_words, _PHRASE_END.split(text.lower()))):
             side = next((word for word in words if word in SIDES), side)
-            wishes += _parse_phrase(words, side)
+            wishes = list(dict.fromkeys(wishes + _parse_phrase(words, side)))
         _check_possible(wishes, sides)
     except ValueError as error:
         raise RequestError(
