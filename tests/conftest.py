@@ -1,13 +1,12 @@
 import os
 import uuid
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # the models are tiny, and the suite runs a process per core
-os.environ.setdefault(
-    "HF_HOME", os.path.join(os.getenv("XDG_CACHE_HOME", os.path.expanduser("~/.cache")), "huggingface")
-)
+os.environ.setdefault("HF_HOME", str(Path(os.getenv("XDG_CACHE_HOME") or Path.home() / ".cache", "huggingface")))
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -65,7 +65,7 @@ def to_run(page):
 
 
 def has_blue(image):
-    return any(color == (0, 0, 255) for _, color in image.getcolors() or ())
+    return any(color == (0, 0, 255) for _, color in image.getcolors(2**16) or ())
 
 
 @pytest.fixture(scope="module")

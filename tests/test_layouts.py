@@ -1,5 +1,6 @@
 import json
 import math
+from dataclasses import replace
 
 import pytest
 from hypothesis import given
@@ -8,7 +9,7 @@ from hypothesis import strategies as st
 from tests.fakes import swatch
 from vacot_agent import BackendError, ConfigError, load_config
 from vacot_agent.backends import LanguageReasoner
-from vacot_agent.checklist import PROMPT_ITEM, Evaluation, Item, Verdict, freeze_checklist
+from vacot_agent.checklist import PROMPT_ITEM, Crop, Evaluation, Item, Verdict, freeze_checklist
 from vacot_agent.layouts import trained
 from vacot_agent.mentions import normalize_mentions
 from vacot_agent.transcript import Answer, Transcript
@@ -65,6 +66,43 @@ def test_lettering_gets_an_item_and_a_change_is_not_preserved():
     assert lettering[:2] == ("attribute", "the logo or lettering (COLA) on the can in image_1")
 
 
+NON_ANSWERS = [
+    "''", '""', "`''`", "-", "...", "[]", "N/A", "n.a.", "None.", "(none)", "NONE", "no lettering",
+    "No visible text.", "not applicable", "unchanged", "no change", "No changes requested", "nothing to change",
+    "none, it is a dog", "None (plain fur)", "not specified in the request", "unknown",
+    "There is no logo or writing on it", "The dog doesn't have any logo", "no text on the collar", "same as image_1",
+    "false", "true", "stays the same", "empty string", "No, there is none.", "not visible", "N/A - an animal", "无",
+    "'' if none", "nothing is changed", "a logo or writing on it that must stay", "without any markings",
+    "it remains unchanged", "does not apply",
+]  # fmt: skip
+REAL_LETTERING = [
+    "NO PARKING", "No. 5", "Not for sale", "NONE SHALL PASS", "Nothing Compares", "No, thanks", "The Original",
+    "KEEP OUT", "NO TEXTING", "Same Day Delivery", "COLA, no other text", "No Change Given", "7", "可口可乐",
+    "a red logo",
+]  # fmt: skip
+
+
+@pytest.mark.parametrize("field", ["lettering", "changed", "subject"])
+def test_the_plan_invents_no_check_from_a_reply_that_says_nothing(field):
+    subject = "the main subject" if field == "subject" else "the dog"
+    for text in NON_ANSWERS:
+        reply = keep(**{"subject": "the dog", field: text})
+        assert planned(reply) == [("identity", f"{subject} in image_1", subject)], text
+
+
+def test_real_lettering_and_real_changes_are_kept_though_they_deny():
+    for text in REAL_LETTERING:
+        [_, (_, source, _)] = planned(keep("the no parking sign", lettering=text))
+        assert f"({text})" in source
+    for text in ("no hat", "without its collar", "not red but blue", "same shape but blue", "remove the logo"):
+        assert planned(keep("the dog", changed=text))[0][2] == f"the dog, apart from {text}"
+
+
+def test_a_filler_entry_and_a_repeated_subject_add_no_check():
+    reply = {"keep": keep("the dog", lettering="dog", changed="keep as is")["keep"] + keep("none", "attribute")["keep"]}
+    assert planned(reply) == [("identity", "the dog in image_1", "the dog")]
+
+
 @given(st.text(), st.text(), st.text(), st.sampled_from(["subject", "scene", "style", "attribute"]))
 def test_any_valid_plan_names_just_its_own_image(subject, changed, lettering, use):
     items = Parrot(keep(f"{subject} image_7", use, changed=changed, lettering=lettering)).plan(
@@ -100,6 +138,41 @@ def test_the_judge_sees_labelled_images_and_is_asked_only_about_failures():
 def test_an_unreadable_answer_is_never_a_pass(reply):
     with pytest.raises(BackendError, match="cannot be read"):
         Parrot({"reference": "", "generated": "", "match": True}, reply).evaluate(JUDGED)
+
+
+SAME, FINE = {"reference": "", "generated": "", "match": True}, {"generated": "", "match": True}
+
+
+def test_close_ups_follow_the_shared_prefix_and_show_the_subject():
+    picture = swatch("white", (400, 200))
+    picture.paste("black", (300, 20, 340, 60))
+    crops = [Crop(box=(0.75, 0.1, 0.85, 0.3)), Crop(box=(0, 0, 0.3, 0.3), reference=1)]
+    parrot = Parrot(SAME, FINE)
+    parrot.evaluate(replace(JUDGED, current=picture, crops={JUDGED.checklist[0]: crops}))
+    dog, prompt = (question.segments for question in parrot.asked)
+    assert dog[:-5] == prompt[:-1]
+    reference, generated = (segment.content for segment in dog if segment.role == "close-up")
+    assert reference.getpixel((128, 128)) == (255, 0, 0)
+    assert [generated.getpixel((at, at))[0] for at in (5, 40, 215, 250)] == [255, 0, 0, 255]
+
+
+@given(st.tuples(*[st.floats(-1, 2)] * 4), st.sampled_from([None, 1, 2, 9]), st.integers(1, 900), st.integers(1, 900))
+def test_any_crop_gives_a_small_close_up_or_none(box, reference, width, height):
+    parrot, crops = Parrot(SAME, FINE), {JUDGED.checklist[0]: [Crop(box=box, reference=reference)]}
+    parrot.evaluate(replace(JUDGED, current=swatch(size=(width, height)), crops=crops))
+    assert all(256 <= max(s.content.size) <= 512 for s in parrot.asked[0].segments if s.role == "close-up")
+
+
+def test_a_requirement_has_its_own_question_and_later_lines_win():
+    sale = Item(check_type="prompt", source="the sign says SALE")
+    parrot = Parrot({"generated": "it says SOLD", "match": False}, FINE, {"instruction": "write SALE"})
+    checklist, tried = [sale, PROMPT_ITEM], ["fix the sign"]
+    evaluation = parrot.evaluate(Transcript("a red shop\nmake it blue", [], checklist, PHOTOS[0], tried=tried))
+    assert [verdict.passed for verdict in evaluation.verdicts] == [False, True]
+    own, whole, instruction = (question.segments[-1].content for question in parrot.asked)
+    assert "the sign says SALE" in own and "red shop" not in own
+    assert "make it blue" in whole and "only the later one counts" in whole
+    assert "did not work:\n- fix the sign" in instruction and "it says SOLD" in instruction
 
 
 def test_wording_can_be_overridden():

@@ -8,9 +8,11 @@ from dataclasses import replace
 from pathlib import Path
 
 import psutil
-from PIL import Image, ImageDraw
+from PIL import Image
 
 from vacot_agent.backends.findings import Finding, Memory, gigabytes
+from vacot_agent.backends.known_pairs import examine_judge
+from vacot_agent.backends.known_pictures import known_pictures
 from vacot_agent.backends.local.loading import LocalConfig
 from vacot_agent.backends.protocols import Backend, Generator, Reasoner
 from vacot_agent.backends.remote.service import Remote
@@ -42,11 +44,7 @@ def examine(config: Config, smoke: bool = False, out: Path | None = None) -> Ite
                 yield replace(found, topic=f"{role}: {found.topic}")
     yield from (memory := list(_weigh(needs)))
     if smoke and healthy and all(found.ok for found in memory):
-        request, right, wrong = _smoke_case(generator, reasoner)
-        for topic, test in (
-            ("smoke: draw", _draw(generator, request, out)),
-            ("smoke: judge", _judge(reasoner, request, right, wrong)),
-        ):
+        for topic, test in zip(("smoke: draw", "smoke: judge"), _smoke(generator, reasoner, out), strict=True):
             yield from (found for found in _guarded(topic, test) if isinstance(found, Finding))
     elif smoke:
         yield Finding("smoke", "not tried: mend the faults above first", ok=False)
@@ -116,29 +114,21 @@ def _weigh(needs: Iterable[Memory]) -> Iterator[Finding]:
         yield Finding("memory", text, ok=peak < free)
 
 
-def _shape(color: str, shape: str, left: int) -> Image.Image:
-    image = Image.new("RGB", (512, 512), "white")
-    getattr(ImageDraw.Draw(image), shape)((left, 140, left + 240, 380), fill=color)
-    return image
-
-
-def _smoke_case(generator: Generator, reasoner: Reasoner) -> tuple[Transcript, Image.Image, Image.Image]:
-    """A request with one item, an image that keeps its subject, and one that does not."""
-    if isinstance(reasoner, Checker) or generator.choose_size(None, None, 1) == world.SCENE_SIZE:
-        cat, bat = (
-            world.Slot(world.Creature(color, ears, "shiny", "smile", "patch", "paws"))
-            for color, ears in (("red", "cat"), ("blue", "horns"))
-        )
-        prompt, item = "image_1 right", Item(check_type="identity", source="the creature in image_1", target="right")
-        reference, right, wrong = (
-            world.draw(world.Picture("sea", slots)) for slots in ((cat,), (world.Slot(), cat), (world.Slot(), bat))
-        )
-    else:
-        prompt = "the shape in image_1, on the right of a white background"
-        item = Item(check_type="identity", source="the shape in image_1")
-        reference, right = _shape("red", "ellipse", 136), _shape("red", "ellipse", 250)
-        wrong = _shape("blue", "rectangle", 250)
-    return Transcript(prompt, [reference], freeze_checklist([item], 1)), right, wrong
+def _smoke(generator: Generator, reasoner: Reasoner, out: Path | None) -> tuple[Iterator[Finding], Iterator[Finding]]:
+    """The drawing test and the judging test. The practice world's models know only its own pictures."""
+    if not (isinstance(reasoner, Checker) or generator.choose_size(None, None, 1) == world.SCENE_SIZE):
+        request = replace(known_pictures()[0].transcript, current=None)
+        return _draw(generator, request, out), _judge_known_pairs(reasoner)
+    cat, bat = (
+        world.Slot(world.Creature(color, ears, "shiny", "smile", "patch", "paws"))
+        for color, ears in (("red", "cat"), ("blue", "horns"))
+    )
+    reference, right, wrong = (
+        world.draw(world.Picture("sea", slots)) for slots in ((cat,), (world.Slot(), cat), (world.Slot(), bat))
+    )
+    item = Item(check_type="identity", source="the creature in image_1", target="right")
+    request = Transcript("image_1 right", [reference], freeze_checklist([item], 1))
+    return _draw(generator, request, out), _judge(reasoner, request, right, wrong)
 
 
 def _draw(generator: Generator, request: Transcript, out: Path | None) -> Iterator[Finding]:
@@ -161,3 +151,10 @@ def _judge(reasoner: Reasoner, request: Transcript, right: Image.Image, wrong: I
         if verdict.passed != expected:
             text += f", so its verdicts cannot be trusted: {verdict.reason or 'it gave no reason'}"
         yield Finding("smoke: judge", text, ok=verdict.passed == expected)
+
+
+def _judge_known_pairs(reasoner: Reasoner) -> Iterator[Finding]:
+    """Later runs go by this result, so it also renews the standing of a judge that has changed behind its name."""
+    for check_type, standing in examine_judge(reasoner, afresh=True).items():
+        text = f"{check_type}: {standing.why or 'passes the matching pair, and fails every mismatched one'}"
+        yield Finding("smoke: judge", text, ok=standing.catches_wrong and standing.accepts_right)

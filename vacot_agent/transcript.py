@@ -29,8 +29,18 @@ class Transcript:
 
 
 Role = Literal[
-    "reference", "prompt", "checklist", "current", "evaluation", "instruction", "target", "label", "question"
+    "reference",
+    "prompt",
+    "checklist",
+    "current",
+    "evaluation",
+    "instruction",
+    "target",
+    "label",
+    "question",
+    "close-up",
 ]
+Detail = Literal["full", "low", "none"]
 
 
 @dataclass(frozen=True)
@@ -38,6 +48,8 @@ class Segment:
     role: Role
     content: str | Image
     latent: bool = True  # whether BAGEL reads an image as VAE tokens as well as ViT tokens
+    # How much of it its question needs. A server is sent no more; a local model reads it all, to share a prefix.
+    detail: Detail = field(default="full", compare=False)
 
 
 def without_text(segments: Sequence[Segment]) -> list[Segment]:

@@ -149,6 +149,8 @@ class Server(ThreadingHTTPServer):
             return completion(json.dumps({"keep": [kept]}))
         if "instruction" in keys:
             return completion(json.dumps({"instruction": "Use the dog in image_1."}))
+        if "check_1" in keys:
+            return completion(json.dumps(dict.fromkeys(keys, "unaffected")))
         head = json.dumps({key: "a dog" for key in keys if key != "match"})[:-1] + ', "match":'
         tokens = [(head, 0.5), (" true" if self.judge(request) else " false", 0.75), ("}", 1)]
         return completion("".join(text for text, _ in tokens), tokens=tokens if request.body.get("logprobs") else None)

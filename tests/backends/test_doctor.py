@@ -15,6 +15,7 @@ from tests.backends.support import KEY, make
 from tests.backends.test_contract import BAGEL
 from vacot_agent import doctor, load_config
 from vacot_agent.backends.findings import Memory
+from vacot_agent.backends.known_pairs import CHECK_TYPES, examine_judge
 from vacot_agent.backends.local.loading import find_weights
 from vacot_agent.cli import app
 from vacot_agent.config import make_backends
@@ -26,7 +27,7 @@ def faults(config, **options):
 
 
 def sees_red(request):
-    return (255, 0, 0) in [color for _, color in request.images[-1].getcolors()]
+    return (255, 0, 0) in [color for _, color in request.images[-1].getcolors(2**16)]
 
 
 @pytest.fixture
@@ -52,13 +53,26 @@ def test_each_backends_fault_is_found_and_nothing_is_drawn(hosted, server, monke
 
 @pytest.mark.parametrize(
     ("judge", "fault"),
-    [(sees_red, None), (lambda _: True, "passes a mismatched pair"), (lambda _: False, "fails a matching pair")],
+    [
+        (sees_red, None),
+        (lambda _: True, "the judge passed a blue"),
+        (lambda _: False, "the judge failed the very same"),
+    ],
 )
 def test_smoke_finds_a_judge_that_does_not_look(hosted, server, tmp_path, judge, fault):
     server.judge = judge
     found = faults(hosted, smoke=True, out=tmp_path)
-    assert [text.partition(",")[0] for text in found] == ([f"smoke: judge: {fault}"] if fault else [])
+    assert [text.split(": ")[2] for text in found if fault in text] == (list(CHECK_TYPES) if fault else [])
     assert Image.open(tmp_path / "smoke.png").size == (1024, 1024)
+
+
+def test_smoke_renews_a_judges_standing(hosted, server):
+    assert not examine_judge(make("reasoner", hosted["reasoner"]))["identity"].catches_wrong
+    server.judge = sees_red
+    assert faults(hosted, smoke=True) == []
+    asked = len(server.requests)
+    assert examine_judge(make("reasoner", hosted["reasoner"]))["identity"].catches_wrong
+    assert len(server.requests) == asked
 
 
 def test_smoke_finds_a_black_image(server):

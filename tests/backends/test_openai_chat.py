@@ -5,10 +5,11 @@ from dataclasses import replace
 import pytest
 from PIL import Image
 
-from tests.backends.server import Reply, completion
+from tests.backends.server import Reply, completion, picture
 from tests.backends.support import KEY, REQUEST, TO_JUDGE, C, hearing, make
-from vacot_agent.checklist import Item, freeze_checklist
+from vacot_agent.checklist import PROMPT_ITEM, Crop, Item, freeze_checklist
 from vacot_agent.errors import BackendError, ConfigError
+from vacot_agent.transcript import Transcript
 
 PASS = '{"generated": "a dog", "match": true}'
 ITEMS = [Item(check_type="identity", source=f"the {name} in image_{n}") for n, name in enumerate(["dog", "hat"], 1)]
@@ -33,7 +34,8 @@ def test_a_rounds_questions_are_in_flight_together_and_keep_their_order(reasoner
     assert [(v.passed, v.confidence) for v in evaluation.verdicts] == [(True, 0.75), (False, 0.75), (True, 0.75)]
     assert evaluation.instruction == "Use the dog in image_1."
     assert (heard.usage.input_tokens, heard.usage.output_tokens) == (400, 40)
-    assert [image.tobytes() for image in server.requests[0].images] == [i.tobytes() for i in (*REQUEST.references, C)]
+    [hat] = (request for request in server.requests if "Compare the hat" in json.dumps(request.body))
+    assert [image.tobytes() for image in hat.images] == [REQUEST.references[1].tobytes(), C.tobytes()]
 
 
 def test_a_server_that_ignores_the_schema_is_told_the_error(reasoner, server):
@@ -123,3 +125,30 @@ def test_a_fine_tune_is_served_under_its_regex(reasoner, server):
     assert "ALL_IS_WELL" in server.requests[0].body["structured_outputs"]["regex"]
     with pytest.raises(ConfigError, match="cannot read latent tokens"):
         reasoner(layout="trained")
+
+
+def uploaded(request):
+    return [image.size for image in request.images]
+
+
+def test_a_request_with_three_references_uploads_under_half_of_every_image_for_every_question(reasoner, server):
+    photos = [picture((1024, 1024), seed) for seed in range(4)]
+    items = [Item(check_type="identity", source=f"the dog in image_{number}") for number in (1, 2, 3)]
+    judge = reasoner(concurrency=1)
+    judge.plan(Transcript("three dogs", photos[:3]))
+    judge.evaluate(Transcript("three dogs", photos[:3], [*items, PROMPT_ITEM], photos[3]))
+    full, low = (1024, 1024), (512, 512)
+    sizes = list(map(uploaded, server.requests))
+    assert sizes == [[full], [low, full], [low, low, full], *[[full, full]] * 3, [low, low, low, full]]
+    assert sum(width * height for sent in sizes for width, height in sent) <= (3 * 3 + 4 * 4) * 1024**2 / 2
+    assert "This is image_3:" in (third := json.dumps(server.requests[5].body)) and "image_1" not in third
+
+
+def test_close_ups_take_the_place_of_detail_and_the_trace_has_what_was_sent(reasoner, server):
+    photos, dog = [picture((600, 600), seed) for seed in range(3)], Item(check_type="identity", source="dog in image_2")
+    crops = {dog: [Crop(box=(0.4, 0.4, 0.5, 0.5))]}
+    with hearing() as heard:
+        reasoner(concurrency=1).evaluate(Transcript("a dog", photos[:2], [dog, PROMPT_ITEM], photos[2], crops=crops))
+    assert uploaded(server.requests[0]) == [(600, 600), (300, 300), (256, 256)]
+    sent = [segment.content for segment in heard.calls[0][0] if not isinstance(segment.content, str)]
+    assert len(sent) == 3 and sent[0] is photos[1] and sent[1] is photos[2]

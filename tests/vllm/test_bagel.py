@@ -123,6 +123,14 @@ def test_answers_match_the_bagel_reasoner(bagel):
         assert [value for _, value in answer.logprobs] == pytest.approx([v for _, v in expected.logprobs], abs=1e-4)
 
 
+def test_a_stock_question_is_joined_and_shrunk_as_for_the_bagel_reasoner(bagel, monkeypatch):
+    monkeypatch.setattr("vacot_agent.backends.bagel.questions.SHARED_PIXELS", 3 * 45**2)
+    question = Question([*segments_of([A, B, "look"]), Segment("question", "well?")], re.compile("[0-9]{3}"))
+    [answer], [expected] = bagel.answer([question]), pipeline().answer([question])
+    assert (answer.text, answer.input_tokens) == (expected.text, expected.input_tokens + 1)
+    assert [value for _, value in answer.logprobs] == pytest.approx([v for _, v in expected.logprobs], abs=1e-4)
+
+
 def test_random_weights_write_valid_json_without_padding(bagel):
     class Check(BaseModel, extra="forbid"):
         seen: str = Field(max_length=6)

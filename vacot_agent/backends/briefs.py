@@ -7,12 +7,14 @@ from typing import Annotated
 from PIL.Image import Image
 from pydantic import AfterValidator
 
+from vacot_agent.checklist import own_items
 from vacot_agent.layouts import StockLayout
 from vacot_agent.mentions import normalize_mentions
 from vacot_agent.transcript import Segment, Transcript
 
 # The instruction leads, since some text encoders drop the end of a long text.
 EDIT = "Edit {current}: {instruction}\nKeep everything else in {current} as it is. It was made for this: {prompt}"
+LATER_LINES = "Where the lines above disagree, follow the later one."
 
 _MARKER = re.compile(r"<(?=[^\s<>]+>)|\[(?=/?g?[A-Z_]+\])")  # <|im_end|>, <image>, [INST]
 
@@ -56,5 +58,7 @@ def write_brief(transcript: Transcript, image_name: str) -> Brief:
         for segment in context
         if isinstance(segment.content, str)
     }
+    if "\n" in transcript.prompt and any(item.check_type == "prompt" for item in own_items(transcript.checklist)):
+        texts["prompt"] += f"\n{LATER_LINES}"  # a person's instructions follow the request, a line each
     text = EDIT.format(current=f"image_{len(images)}", **texts) if "instruction" in texts else texts["prompt"]
     return Brief(images, re.sub(r"(?a)\bimage_(\d+)\b", lambda mention: image_name.replace("$n", mention[1]), text))

@@ -21,6 +21,7 @@ from vacot_agent.settings import Settings
 
 VERSION = 1  # raise it when the pictures, or the way that questions are put together, change
 CHECK_TYPES: tuple[CheckType, ...] = get_args(CheckType)
+_MODELS = ("model", "base")  # the settings that name a local judge's weights
 
 
 class Standing(Settings):
@@ -56,14 +57,18 @@ def _examine(reasoner: Reasoner) -> Standings:
         verdicts = reasoner.evaluate(picture.transcript).verdicts
         for item, verdict in zip(picture.transcript.checklist, verdicts, strict=True):
             if verdict.passed is not picture.right:
-                mistakes[item.check_type].append((picture.right, picture.describe(item.check_type)))
-    return {check_type: _standing(made) for check_type, made in mistakes.items()}
+                mistakes[item.check_type].append((picture.right, picture.shows))
+    return {check_type: _standing(check_type, made) for check_type, made in mistakes.items()}
 
 
-def _standing(mistakes: list[tuple[bool, str]]) -> Standing:
+def _standing(check_type: CheckType, mistakes: list[tuple[bool, str]]) -> Standing:
     passed, failed = ([pair for right, pair in mistakes if right is side] for side in (False, True))
     clauses = [f"{verb} {' and '.join(pairs)}" for verb, pairs in (("passed", passed), ("failed", failed)) if pairs]
-    why = f"in a test on known pictures, the judge {', and '.join(clauses)}" if clauses else ""
+    why = (
+        f"in a test of {check_type} checks against a drawing of a red mug, the judge {', and '.join(clauses)}"
+        if clauses
+        else ""
+    )
     return Standing(catches_wrong=not passed, accepts_right=not failed, why=why)
 
 
@@ -82,11 +87,8 @@ def _place_of(reasoner: Reasoner) -> Path | uuid.UUID:
         else [_weights(getattr(reasoner.config, key, None), reasoner) for key in _MODELS],
     ]
     name = hashlib.sha256(json.dumps(description, sort_keys=True).encode()).hexdigest()[:32]
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     return cache / "vacot-agent" / "judges" / f"{name}.json"
-
-
-_MODELS = ("model", "base")  # the settings that name a local judge's weights
 
 
 def _weights(model: Any, reasoner: Reasoner) -> Any:

@@ -1,16 +1,15 @@
 """The pictures that a judge is tested on: a red mug with white dots, and three attempts to draw it again."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 
 from PIL import Image, ImageDraw
 
-from vacot_agent.checklist import CheckType, Crop, Item, freeze_checklist
+from vacot_agent.checklist import Crop, Item, freeze_checklist
 from vacot_agent.transcript import Transcript
 
 SIDE = 384
 PROMPT = "the red mug in image_1, on a brown table"
-RED, GREEN, BROWN, WALL = "#d62828", "#2a9d3f", "#8b5a2b", "#fdf3dc"
+BROWN, WALL = "#8b5a2b", "#fdf3dc"
 MUG = Item(check_type="identity", source="the mug in image_1")
 COLOUR = Item(check_type="attribute", source="the colour of the mug in image_1", target="the colour of the mug")
 STYLE = Item(check_type="style", source="image_1")
@@ -22,27 +21,18 @@ class KnownPicture:
     right: bool  # every check should pass, or else every check should fail
     shows: str
 
-    def describe(self, check_type: CheckType) -> str:
-        asked: Mapping[CheckType, str] = {
-            "identity": "as a red mug with dots",
-            "attribute": "as having a red mug's colour",
-            "style": "as being in the style of a flat, colourful drawing",
-            "prompt": "as showing a red mug on a table",
-        }
-        return f"{self.shows} {asked[check_type]}"
-
 
 def known_pictures() -> list[KnownPicture]:
-    reference, place = _mug(RED, dots=True, left=90, table=False)
+    reference, place = _mug("red", dots=True, left=90, table=False)
 
     def case(items: list[Item], image: Image.Image, found: Crop | None = None) -> Transcript:
         crops = {MUG: [Crop(box=place.box, reference=1), found]} if found else {}
         return Transcript(PROMPT, [reference], freeze_checklist(items, 1), image, crops=crops)
 
     return [
-        KnownPicture(case([MUG, COLOUR, STYLE], *_mug(RED, dots=True, left=130)), True, "the very same mug"),
-        KnownPicture(case([MUG, COLOUR], *_mug(GREEN, dots=False, left=130)), False, "a green mug with stripes"),
-        KnownPicture(case([MUG, COLOUR, STYLE], _house()), False, "a chalk sketch of a house"),
+        KnownPicture(case([MUG, COLOUR, STYLE], *_mug("red", dots=True, left=130)), True, "the very same mug"),
+        KnownPicture(case([MUG, COLOUR], *_mug("blue", dots=False, left=130)), False, "a blue mug with stripes"),
+        KnownPicture(case([MUG, COLOUR, STYLE], _house()), False, "a blueprint of a house"),
     ]
 
 
@@ -68,8 +58,8 @@ def _mug(colour: str, dots: bool, left: int, table: bool = True) -> tuple[Image.
 
 
 def _house() -> Image.Image:
-    """White hatching on black, with no colour and no flat area."""
-    image = Image.new("RGB", (2 * SIDE, 2 * SIDE), "#151515")
+    """Thin white lines and hatching on blue: nothing like the mug, in subject, colour or style."""
+    image = Image.new("RGB", (2 * SIDE, 2 * SIDE), "blue")
     draw = ImageDraw.Draw(image)
     for slip in (0, 7):  # each outline is gone over twice, as by hand
         draw.polygon([(130 + slip, 380), (384, 140 + slip), (638, 380 - slip)], outline="#e8e8e8", width=4)

@@ -94,6 +94,9 @@ class LanguageReasoner(Reasoner):
     def evaluate(self, transcript: Transcript) -> Evaluation:
         return self.layout.evaluate(transcript, self.ask)
 
+    def amend(self, transcript: Transcript, instruction: str) -> list[Item]:
+        return self.layout.amend(transcript, instruction, self.ask)
+
     def ask(self, questions: Sequence[Question]) -> list[Answer]:
         """`answer`, traced. It raises unless every reply has its question's form."""
         answered = []

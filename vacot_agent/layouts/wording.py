@@ -13,6 +13,7 @@ class Wording(Settings):
     target_label: str = (
         "This is an ideal result, for your eyes only. Never mention it, nor any detail that only it shows:"
     )
+    close_up_label: str = "This is a close-up from $image:"
     # Servers cache whole blocks of 16 tokens, so a shared text this long keeps the last image in the cached prefix.
     preamble: str = (
         "Look closely at each of the images above, and answer briefly, from what you can really see in them."
@@ -37,6 +38,7 @@ class Wording(Settings):
         "Compare the artistic style of $source with that of the generated image: medium, palette and texture, "
         "not content. Is it the same style?"
     )
+    close_ups: str = "Go by the close-ups. If one shows something else, look for it in the whole image."
     comparison_form: str = (
         "Reply in JSON: `reference` (how it looks in $images, in a few words), `generated` (how it looks in the "
         "generated image), then `match` (true or false)."
@@ -46,10 +48,26 @@ class Wording(Settings):
         "Does the generated image do all that it asks? Reply in JSON: `generated` (what the generated image shows, "
         "in a few words), then `match` (true or false)."
     )
+    requirement: str = (
+        'This was asked for: "$requirement"\n'
+        "Is the generated image now as it asks? Reply in JSON: `generated` (what the generated image shows of this, "
+        "in a few words), then `match` (true or false)."
+    )
+    later_lines: str = "The request below has several lines. Where two of them disagree, only the later one counts."
+    tried: str = (
+        "These commands were given to an image editor, and did not work:\n$instructions\n"
+        "Do not repeat them. Say it another way, and describe the looks that are wanted."
+    )
     instruction: str = (
         'The request was: "$prompt"\nThe generated image fails these checks:\n$failures\n'
         "Write one short command for an image editor that fixes these faults and nothing else, like 'Replace the cat "
         "with the cat in image_1'. Reply in JSON: `instruction`."
+    )
+    amend: str = (
+        'An image must pass these checks:\n$checks\nA person now asks: "$instruction"\n'
+        "Reply in JSON, with one word for each check: 'unaffected' if the image can do as they ask and still pass it, "
+        "'changed' if they ask for a change that would fail it, 'removed' if its subject is to be taken out or "
+        "replaced. Most checks are unaffected."
     )
 
     @field_validator("*")

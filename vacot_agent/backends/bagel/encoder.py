@@ -11,7 +11,8 @@ from diffusers import AutoencoderKL
 from PIL.Image import Image
 
 from vacot_agent.backends.bagel import vae
-from vacot_agent.backends.bagel.patches import Limits, fit, fit_size, patchify, to_pixels
+from vacot_agent.backends.bagel.patches import Limits, VitSizes, fit, fit_size, patchify, to_pixels
+from vacot_agent.backends.bagel.questions import shrunk_size
 from vacot_agent.backends.bagel.tokenizer import Tokenizer
 from vacot_agent.backends.bagel.tokens import Kind, Span
 from vacot_agent.images import Size, digest
@@ -29,6 +30,7 @@ class Part:
     kind: Kind
     key: str
     content: str | Image = field(compare=False)
+    size: Size | None = None  # at which the vision tower reads it, if not the usual one
 
     @property
     def image(self) -> Image:
@@ -46,8 +48,9 @@ def split_parts(contexts: Iterable[Sequence[Segment]], name: Callable[[Any], str
             return [Part("text", chain("text", content), content)]
         if id(content) not in digests:
             digests[id(content)] = name(content)
-        kinds: tuple[Kind, ...] = ("latent", "vit") if segment.latent else ("vit",)
-        return [Part(kind, chain(kind, digests[id(content)]), content) for kind in kinds]
+        known_as, size = digests[id(content)], shrunk_size(segment)
+        vit = Part("vit", chain("vit", known_as, *map(str, size or ())), content, size)
+        return [Part("latent", chain("latent", known_as), content), vit] if segment.latent else [vit]
 
     return [[part for segment in context for part in parts(segment)] for context in list(contexts)]
 
@@ -68,11 +71,16 @@ class Encoder:
     def markers(self) -> tuple[int, int]:
         return self.tokenizer.vision_start, self.tokenizer.vision_end
 
+    @property
+    def vit_sizes(self) -> VitSizes:
+        return VitSizes(self.vae_size, self.stride, self.vit_size, self.vit_patch)
+
     def grid(self, kind: Kind, size: Size) -> tuple[int, int]:
         """The (rows, columns) of tokens that an image of this size becomes."""
-        size, patch = fit_size(size, self.vae_size, self.stride), self.stride
         if kind == "vit":
-            size, patch = fit_size(size, self.vit_size, self.vit_patch), self.vit_patch
+            size, patch = self.vit_sizes.usual(size), self.vit_patch
+        else:
+            size, patch = fit_size(size, self.vae_size, self.stride), self.stride
         return size[1] // patch, size[0] // patch
 
     def __call__(self, parts: Sequence[Part]) -> list[Span]:
@@ -92,8 +100,8 @@ class Encoder:
     def _without_latents(self, part: Part) -> Span:
         if isinstance(part.content, str):
             return Span("text", [self.tokenizer.im_start, *self.tokenizer.encode(part.content), self.tokenizer.im_end])
-        span = Span(part.kind, self.markers, grid=self.grid(part.kind, part.image.size))
         if part.kind == "latent":
-            return span
-        image = fit(fit(part.image, self.vae_size, self.stride), self.vit_size, self.vit_patch)
-        return replace(span, values=patchify(torch.from_numpy(to_pixels(image)), self.vit_patch))
+            return Span("latent", self.markers, grid=self.grid("latent", part.image.size))
+        image, patch = self.vit_sizes.resize(part.image, part.size), self.vit_patch
+        values = patchify(torch.from_numpy(to_pixels(image)), patch)
+        return Span("vit", self.markers, values, (image.height // patch, image.width // patch))

@@ -1,5 +1,6 @@
 """How BAGEL sizes an image and cuts it into patches. It needs no torch, so servers can share it."""
 
+from dataclasses import dataclass
 from typing import TypeVar
 
 import numpy as np
@@ -31,8 +32,24 @@ def fit_size(size: Size, limits: Limits, stride: int) -> Size:
 
 
 def fit(image: Image.Image, limits: Limits, stride: int) -> Image.Image:
-    """Resize for the VAE. The ViT's image is that result, fitted again."""
     return image.resize(fit_size(image.size, limits, stride), Image.Resampling.BICUBIC)
+
+
+@dataclass(frozen=True)
+class VitSizes:
+    """The vision tower's image is the VAE's, fitted again."""
+
+    vae_size: Limits
+    vae_stride: int
+    vit_size: Limits
+    patch: int
+
+    def usual(self, size: Size) -> Size:
+        return fit_size(fit_size(size, self.vae_size, self.vae_stride), self.vit_size, self.patch)
+
+    def resize(self, image: Image.Image, size: Size | None = None) -> Image.Image:
+        for_vae = fit(image, self.vae_size, self.vae_stride)
+        return for_vae.resize(size or self.usual(image.size), Image.Resampling.BICUBIC)
 
 
 def to_pixels(image: Image.Image) -> np.ndarray:

@@ -26,6 +26,7 @@ from vacot_agent.backends.bagel.kernels import attention_kernels, tune_layers
 from vacot_agent.backends.bagel.model import Architecture, BagelModel
 from vacot_agent.backends.bagel.patches import Limits
 from vacot_agent.backends.bagel.prefix import PrefixCache
+from vacot_agent.backends.bagel.questions import as_bagel_learnt
 from vacot_agent.backends.bagel.reuse import ReusedVelocity
 from vacot_agent.backends.bagel.sampler import Field, Guidance, denoise, set_schedule
 from vacot_agent.backends.bagel.tokenizer import Tokenizer
@@ -209,7 +210,8 @@ class BagelPipeline:
         """Each question's greedy reply under its grammar, decoded as one batch."""
         with self.turn():
             replies = [Reply(Constraint(self.vocabulary, question.form)) for question in questions]
-            contexts = self.cache.contexts([question.segments for question in questions])
+            sizes = self.encoder.vit_sizes
+            contexts = self.cache.contexts([as_bagel_learnt(question.segments, sizes) for question in questions])
             self.decode(contexts, replies)
         answers = []
         for reply, context in zip(replies, contexts, strict=True):

@@ -6,7 +6,6 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from PIL.Image import Image
 from pydantic import BaseModel, Field, field_validator, model_validator
 
 from vacot_agent.backends.briefs import as_text
@@ -23,6 +22,7 @@ from vacot_agent.transcript import Answer, Question, Segment
 HOSTED = (OPENAI.url, "https://generativelanguage.googleapis.com/")
 HOSTED_DEFAULTS = {"max_tokens": None, "temperature": None, "logprobs": False}
 ASK_AGAIN = "That reply cannot be used: {fault}. Reply again, with nothing but {form}"
+LEAST_LOW_SIDE = 256  # an image in low detail has half the side, but no less than this
 _FENCED = re.compile(r"```(?:json)?\s*(.*?)\s*```", re.DOTALL)
 
 
@@ -116,18 +116,27 @@ def _form_words(question: Question) -> str:
     return f"JSON that fits this schema: {json.dumps(question.form.model_json_schema())}"
 
 
+def _key(segment: Segment) -> tuple[int, str]:
+    return id(segment.content), segment.detail
+
+
 class OpenAIReasoner(OpenAIRemote, LanguageReasoner):
     Config = OpenAIReasonerConfig
     config: OpenAIReasonerConfig
 
+    def ask(self, questions: Sequence[Question]) -> list[Answer]:
+        """Each question is a request of its own, so it goes without the images that it is not about."""
+        needed = ([segment for segment in question.segments if segment.detail != "none"] for question in questions)
+        return super().ask([Question(some, question.form) for some, question in zip(needed, questions, strict=True)])
+
     def answer(self, questions: Sequence[Question]) -> list[Answer]:
-        contents = {id(segment.content): segment.content for question in questions for segment in question.segments}
-        parts = {key: self._part(content) for key, content in contents.items()}  # each image is encoded once
+        segments = {_key(segment): segment for question in questions for segment in question.segments}
+        parts = {key: self._part(segment) for key, segment in segments.items()}  # each image is encoded once
         received: list[tuple[Sequence[Segment], Answer]] = []
         answers: list[Answer] = []
 
         def ask(question: Question) -> Answer:
-            return self._converse(question, [parts[id(segment.content)] for segment in question.segments], received)
+            return self._converse(question, [parts[_key(segment)] for segment in question.segments], received)
 
         try:
             with StoppingPool(self.config.concurrency) as pool:
@@ -138,10 +147,13 @@ class OpenAIReasoner(OpenAIRemote, LanguageReasoner):
                 if not any(reply is answer for answer in answers):
                     report_call(sent, reply.text, reply.input_tokens, reply.output_tokens)
 
-    def _part(self, content: str | Image) -> dict[str, Any]:
-        if isinstance(content, str):
+    def _part(self, segment: Segment) -> dict[str, Any]:
+        if isinstance(content := segment.content, str):
             return {"type": "text", "text": as_text(content)}
-        encoded = base64.b64encode(png_bytes(to_srgb(content, self.config.max_side))).decode()
+        side = min(max(content.size), self.config.max_side)
+        if segment.detail == "low":
+            side = min(side, max(side // 2, LEAST_LOW_SIDE))
+        encoded = base64.b64encode(png_bytes(to_srgb(content, side))).decode()
         return {"type": "image_url", "image_url": {"url": f"data:image/png;base64,{encoded}"}}
 
     def _converse(

@@ -10,6 +10,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from vacot_agent.backends.bagel.checkpoint import CARD, CONFIGS, PUBLISHED, WEIGHTS, Checkpoint
+from vacot_agent.backends.bagel.patches import VitSizes
+from vacot_agent.backends.bagel.questions import as_bagel_learnt, shrunk_size
 from vacot_agent.backends.findings import Finding
 from vacot_agent.backends.local.loading import loading
 from vacot_agent.backends.vllm import plugin
@@ -75,18 +77,24 @@ class BagelOnVllm:
 
         return Tokenizer.load(self.checkpoint)
 
+    @cached_property
+    def vit_sizes(self) -> VitSizes:
+        config = self.model_config
+        return VitSizes(config["vae_size"], config["vae_stride"], config["vit_size"], config["vit"]["patch_size"])
+
     def _prompt(self, segments: Sequence[Segment]) -> dict[str, Any]:
         tokenizer, tokens, images = self.tokenizer, [], []
-        for segment in segments:
+        for segment in as_bagel_learnt(segments, self.vit_sizes):
             if isinstance(segment.content, str):
                 tokens += [tokenizer.im_start, *tokenizer.encode(segment.content), tokenizer.im_end]
             elif segment.latent:
                 raise ConfigError(f"this question {NEEDS_LATENTS}")
             else:
                 tokens.append(tokenizer.vision_start)  # the plugin's processor widens it to the image's span
-                images.append(segment.content)
+                images.append(self.vit_sizes.resize(segment.content, shrunk_size(segment)))
         return {"prompt_token_ids": [*tokens, tokenizer.im_start], "multi_modal_data": {"image": images}}
 
+    @cached_property
     def model_config(self) -> dict[str, Any]:
         """What the plugin reads: a Qwen3 config, and then the vision tower's."""
         from vacot_agent.backends.bagel.pipeline import readable_sizes
@@ -121,7 +129,7 @@ class BagelOnVllm:
         from huggingface_hub import cached_assets_path
 
         files = {
-            "config.json": json.dumps(self.model_config(), indent=1),
+            "config.json": json.dumps(self.model_config, indent=1),
             "tokenizer.json": self.tokenizer.qwen.backend_tokenizer.to_str(),
             "tokenizer_config.json": json.dumps({"tokenizer_class": "TokenizersBackend", "eos_token": "<|im_end|>"}),
         }

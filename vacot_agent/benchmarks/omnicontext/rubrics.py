@@ -18,7 +18,7 @@ from vacot_agent.checklist import Verdict, cover_references, freeze_checklist
 from vacot_agent.config import ReasonerConfig, identity_of, load_config, make_backend
 from vacot_agent.images import load_image
 from vacot_agent.jobs.runner import fingerprint
-from vacot_agent.layouts.stock import Reply
+from vacot_agent.layouts.replies import Reply
 from vacot_agent.settings import Settings, load_settings
 from vacot_agent.transcript import Question, Segment, Transcript
 

@@ -1,4 +1,7 @@
-"""From an image to its patches, and to the span of the prompt that it fills."""
+"""From an image to its patches, and to the span of the prompt that it fills.
+
+Images come already resized, in whole patches, since the size of each depends on the others in its question.
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -13,7 +16,7 @@ from vllm.multimodal.processing import (
     PromptReplacement,
 )
 
-from vacot_agent.backends.bagel.patches import fit, grid_indices, patchify, to_pixels
+from vacot_agent.backends.bagel.patches import grid_indices, patchify, to_pixels
 
 PLACEHOLDER = "<|vision_start|>"  # stands for a whole image in a prompt
 
@@ -34,7 +37,8 @@ class BagelDummyInputs(BaseDummyInputsBuilder[BagelInfo]):
         return PLACEHOLDER * mm_counts.get("image", 0)
 
     def get_dummy_mm_data(self, seq_len: int, mm_counts: Mapping[str, int], mm_options: Any) -> dict[str, Any]:
-        side = self.info.get_hf_config().vae_size[0]
+        config = self.info.get_hf_config()
+        side = round(config.vit_size[0] / config.vit["patch_size"]) * config.vit["patch_size"]
         return {"image": self._get_dummy_images(width=side, height=side, num_images=mm_counts.get("image", 0))}
 
 
@@ -43,9 +47,8 @@ class BagelProcessor(BaseMultiModalProcessor[BagelInfo]):
         config = self.info.get_hf_config()
         patch, patches, indices = config.vit["patch_size"], [], []
         for image in hf_data["images"]:
-            fitted = fit(fit(image, config.vae_size, config.vae_stride), config.vit_size, patch)
-            patches.append(torch.from_numpy(patchify(to_pixels(fitted), patch)))
-            grid = grid_indices(fitted.height // patch, fitted.width // patch, config.vit_grid_side)
+            patches.append(torch.from_numpy(patchify(to_pixels(image), patch)))
+            grid = grid_indices(image.height // patch, image.width // patch, config.vit_grid_side)
             indices.append(torch.from_numpy(grid))
         return BatchFeature({"patches": patches, "grid_indices": indices})
 
