@@ -8,3 +8,8 @@ loop:
   max_edits: 2  # three images, the best row of Table 5
   candidates: 1
   keep: last
+  verify: null
+  test_judge: false
+  blend: false
+  local_edits: false
+  redraw: false

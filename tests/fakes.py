@@ -6,8 +6,14 @@ from PIL import Image
 
 from vacot_agent.backends import Generator, Reasoner, report_call, report_progress
 from vacot_agent.checklist import Evaluation, Item, Verdict
+from vacot_agent.config import PLAIN
 from vacot_agent.images import digest
 from vacot_agent.transcript import Segment
+
+
+def plain(runs="runs", **loop):
+    """A config with the paper's steps alone, for tests that are about something else than our additions."""
+    return {"runs": runs, "loop": PLAIN | loop}
 
 
 class Fault(Exception):

@@ -7,7 +7,7 @@ if TYPE_CHECKING:
     from vacot_agent.checklist import Checklist, Evaluation, Item, Verdict
     from vacot_agent.config import Config, load_config
     from vacot_agent.errors import BackendError, ConfigError, RequestError, VacotError
-    from vacot_agent.graphs import build_graph, make_checkpointer, resume
+    from vacot_agent.graphs import build_graph, check, make_checkpointer, resume
     from vacot_agent.images import load_image
 
 # Lazy, so that `vacot --help` does not wait for LangGraph.
@@ -15,7 +15,7 @@ _MODULES = {
     "checklist": ["Checklist", "Evaluation", "Item", "Verdict"],
     "config": ["Config", "load_config"],
     "errors": ["BackendError", "ConfigError", "RequestError", "VacotError"],
-    "graphs": ["build_graph", "make_checkpointer", "resume"],
+    "graphs": ["build_graph", "check", "make_checkpointer", "resume"],
     "images": ["load_image"],
 }
 
@@ -30,6 +30,7 @@ __all__ = [
     "VacotError",
     "Verdict",
     "build_graph",
+    "check",
     "load_config",
     "load_image",
     "make_checkpointer",

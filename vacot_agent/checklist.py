@@ -2,16 +2,17 @@
 
 from collections.abc import Iterable
 from statistics import fmean
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
-from pydantic import Field, StringConstraints, field_validator, model_validator
+from pydantic import Field, StringConstraints, model_validator
 
 from vacot_agent.errors import RequestError
 from vacot_agent.mentions import check_mentions, mentioned_images, name_images, normalize_mentions, strip_mentions
 from vacot_agent.settings import Settings
 
 CheckType = Literal["identity", "style", "attribute", "prompt"]
-Phrase = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=500)]
+MAX_PHRASE = 500  # characters
+Phrase = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=MAX_PHRASE)]
 
 WHOLE_IMAGE = "the whole image"
 APART = ", apart from "  # how a sentence joins an item's target and its changes
@@ -28,9 +29,9 @@ class Item(Settings):
     source: Phrase  # "the dog in image_1"
     target: Phrase = WHOLE_IMAGE  # "the dog"
     images: list[int] = []  # counted from 1; left out, they are those that `source` names
-    changes: Annotated[str, StringConstraints(strip_whitespace=True, max_length=500)] = ""  # "its colour"
-
-    _normalize = field_validator("source", "target", "changes")(normalize_mentions)
+    changes: Annotated[str, StringConstraints(strip_whitespace=True, max_length=MAX_PHRASE)] = ""  # "its colour"
+    # Marks a subgraph's own plan in its parent's state, so that it is not taken for the next request's checklist.
+    planned: bool = Field(False, exclude_if=lambda planned: not planned, repr=False)
 
     @model_validator(mode="before")
     @classmethod
@@ -38,7 +39,8 @@ class Item(Settings):
         """People and models write items as phrases. This is the one place where those become fields."""
         if not isinstance(data, dict) or not isinstance(source := data.get("source"), str):
             return data
-        data, named = dict(data), mentioned_images(source)
+        data = {key: normalize_mentions(value) if isinstance(value, str) else value for key, value in data.items()}
+        source, named = data["source"], mentioned_images(source)
         if data.get("check_type") in ("identity", "attribute"):
             data.setdefault("target", strip_mentions(source) or WHOLE_IMAGE)
         if isinstance(data.get("target"), str) and APART in data["target"] and not data.get("changes"):
@@ -55,12 +57,23 @@ class Item(Settings):
         return strip_mentions(self.source)
 
     @property
+    def is_scene(self) -> bool:
+        return self.check_type == "identity" and self.target.lower() in (SCENE, WHOLE_IMAGE)
+
+    @property
     def target_and_changes(self) -> str:
         """As a model reads it: "the can, apart from its colour"."""
         return self.target + APART + self.changes if self.changes else self.target
 
+    @property
+    def _meaning(self) -> tuple[str, ...]:
+        return self.check_type, self.source, self.target, self.changes
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Item) and self._meaning == other._meaning
+
     def __hash__(self) -> int:
-        return hash((self.check_type, self.source, self.target, self.changes))
+        return hash(self._meaning)
 
     def __str__(self) -> str:
         if self.check_type == "prompt":
@@ -95,12 +108,22 @@ def freeze_checklist(items: Iterable[Item], references: int) -> Checklist:
     return [*kept, PROMPT_ITEM]
 
 
+def unnamed_references(items: Iterable[Item], references: int) -> list[int]:
+    named = {number for item in visual_items(items) for number in item.images}
+    return [number for number in range(1, references + 1) if number not in named]
+
+
 def cover_references(items: Iterable[Item], references: int) -> list[Item]:
     """A planner cannot leave a reference unchecked: one that it forgot gets an identity item."""
     items = list(items)
-    named = {number for item in visual_items(items) for number in item.images}
-    forgotten = (number for number in range(1, references + 1) if number not in named)
+    forgotten = unnamed_references(items, references)
     return items + [Item(check_type="identity", source=f"the main subject in image_{number}") for number in forgotten]
+
+
+def instruction_item(instruction: str) -> Item:
+    """A person's instruction as a check of its own. A long one is cut here, and stands whole in the prompt."""
+    cut = instruction if len(instruction) <= MAX_PHRASE else instruction[: MAX_PHRASE - 1].rsplit(None, 1)[0] + "…"
+    return Item(check_type="prompt", source=cut)
 
 
 class Crop(Settings):
@@ -133,6 +156,13 @@ class Measurement(Settings):
     instruction: str = ""  # how to mend a failure
 
 
+class Rank(NamedTuple):
+    follows_prompt: bool
+    not_failed: int
+    passed: int
+    score: float
+
+
 class Evaluation(Settings):
     """One verdict per checklist item, in its order, and an edit instruction if any fails."""
 
@@ -149,16 +179,16 @@ class Evaluation(Settings):
         return any(verdict.passed is False for verdict in self.verdicts)
 
     @property
-    def rank(self) -> tuple[bool, int, float]:
+    def passes(self) -> int:
+        return sum(verdict.passed is True for verdict in self.verdicts)
+
+    @property
+    def rank(self) -> Rank:
         """Higher is better. The prompt item leads, since an untouched copy of a reference passes every other."""
         scores = [verdict.score for verdict in self.verdicts if verdict.score is not None]
         finer = fmean(scores or [verdict.pass_probability for verdict in self.verdicts])
-        return self.verdicts[-1].passed is not False, sum(v.passed is not False for v in self.verdicts), finer
-
-    def overruled(self, instruction: str) -> "Evaluation":
-        """With a person's instruction for the model's. An image that they want changed does not follow the prompt."""
-        verdicts = [*self.verdicts[:-1], Verdict(passed=False)] if self.satisfied else self.verdicts
-        return Evaluation(verdicts=verdicts, instruction=instruction)
+        not_failed = sum(verdict.passed is not False for verdict in self.verdicts)
+        return Rank(self.verdicts[-1].passed is not False, not_failed, self.passes, finer)
 
     def failures(self, checklist: Checklist) -> list[tuple[Item, Verdict]]:
         return [pair for pair in zip(checklist, self.verdicts, strict=True) if pair[1].passed is False]
@@ -175,6 +205,7 @@ def plain_instruction(failing: Iterable[Item]) -> str:
             return "Make the image follow the prompt." if item == PROMPT_ITEM else f"Make sure of this: {item.source}."
         if item.check_type == "style":
             return f"Redraw the image in the style of {item.source}."
-        return f"Make {item.subject or item.target} look exactly like {item.source}."
+        unchanged = f"{APART}{item.changes}" if item.changes else ""
+        return f"Make {item.subject or item.target} look exactly like {item.source}{unchanged}."
 
     return " ".join(map(fix, failing))

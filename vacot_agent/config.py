@@ -4,12 +4,12 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, cast
 
-from pydantic import BeforeValidator, Field, SerializeAsAny, ValidationInfo
+from pydantic import BeforeValidator, Field, SerializeAsAny, TypeAdapter, ValidationInfo, field_validator
 
 from vacot_agent.backends.protocols import Backend, BackendConfig, Generator, Reasoner
 from vacot_agent.backends.registry import OPERATIONAL, BackendRole, backend_class
 from vacot_agent.errors import ConfigError
-from vacot_agent.rewards import NestedRecipe
+from vacot_agent.rewards import NestedRecipe, Recipe
 from vacot_agent.settings import Settings, load_settings
 
 CUSTOM = BackendConfig().kind  # stands in a stored config for an object that was passed from Python
@@ -30,13 +30,33 @@ GeneratorConfig = Annotated[SerializeAsAny[BackendConfig], _by_kind("generator")
 ReasonerConfig = Annotated[SerializeAsAny[BackendConfig], _by_kind("reasoner")]
 
 
+# The paper's steps alone, with each of our additions off.
+PLAIN = {"verify": None, "test_judge": False, "blend": False, "local_edits": False, "redraw": False}
+_RECIPE = TypeAdapter(NestedRecipe)
+
+
 class Loop(Settings):
     plan: bool = True  # false: only the prompt is checked (Table 4)
     max_edits: int = Field(2, ge=0, le=100)  # 0: no refinement (Table 4)
     candidates: int = Field(1, ge=1, le=64)  # images drawn in each round
     keep: Literal["best", "last"] = "best"  # `last` is Algorithm 1
-    verify: NestedRecipe | None = None  # a reward recipe, for a second opinion on every image
     review: bool = False  # stop for a person after planning and after each evaluation
+    # "auto", a reward recipe or None: measure every image, as well as asking the judge
+    verify: Recipe | Literal["auto"] | None = "auto"
+    test_judge: bool = True  # believe a language judge only on the types of check that it gets right on known pairs
+    blend: bool = True  # take from an edit only what it changed
+    local_edits: bool = True  # redraw a crop around a failing subject, where its place is known
+    redraw: bool = True  # after an edit that did not help, try other words, and then a fresh draw
+
+    @field_validator("verify", mode="before")
+    @classmethod
+    def _read_recipe(cls, value: Any, info: ValidationInfo) -> Any:
+        """Read here, since the union would report a mistake in a recipe twice over."""
+        return value if value in ("auto", None) else _RECIPE.validate_python(value, context=info.context)
+
+    @classmethod
+    def plain(cls, **settings: Any) -> "Loop":
+        return cls(**PLAIN | settings)
 
 
 class Config(Settings):

@@ -31,7 +31,12 @@ class Settings(BaseModel):
         return data
 
 
+SHIPPED = "nano"  # always the model in the package, whatever folders there are; a folder of that name is `./nano`
+
+
 def _anchor(name: str, info: ValidationInfo) -> str:
+    if name == SHIPPED:
+        return name
     folder = (info.context or {}).get("folder", Path())
     places = (base / Path(name).expanduser() for base in (folder, Path()))
     return next((str(place.resolve()) for place in places if name and place.exists()), name)

@@ -11,7 +11,7 @@ from typing import Any, TypedDict
 import pytest
 from langgraph.graph import START, StateGraph
 
-from tests.fakes import Fault, HashPainter, ScriptedJudge, swatch
+from tests.fakes import Fault, HashPainter, ScriptedJudge, plain, swatch
 from vacot_agent import ConfigError, RequestError, build_graph, load_config, make_checkpointer, resume
 from vacot_agent.runs.records import Round
 from vacot_agent.settings import preset_folder
@@ -25,7 +25,7 @@ THREAD = {"configurable": {"thread_id": "one"}}
 def build(tmp_path):
     def build(judge=None, painter=None, **options):
         backends = {"generator": painter or HashPainter(), "reasoner": judge or ScriptedJudge()}
-        return build_graph({"runs": tmp_path / "runs"}, **backends, **options)
+        return build_graph(plain(tmp_path / "runs"), **backends, **options)
 
     return build
 
@@ -74,7 +74,7 @@ def test_a_thread_inherits_nothing(build, tmp_path, caplog):
     assert (out["checklist"], out["rounds"], pixels(out)) == (fresh["checklist"], fresh["rounds"], pixels(fresh))
     state = graph.get_state(THREAD).values
     assert isinstance(state["rounds"][0], Round)
-    assert "images" not in state
+    assert state["images"] is None
     assert not caplog.records
 
 
@@ -190,7 +190,7 @@ def test_a_foreign_or_later_folder_is_refused(build):
     manifest = json.loads((run_dir / "run.json").read_text())
     shutil.rmtree(run_dir / "rounds")
     outside = {"request": {**manifest["request"], "images": ["../../secret.png"]}}
-    for change, message in (({"format": 2}, "upgrade"), (outside, "outside it")):
+    for change, message in (({"format": 3}, "upgrade"), (outside, "outside it")):
         (run_dir / "run.json").write_text(json.dumps(manifest | change))
         with pytest.raises(RequestError, match=message):
             resume(run_dir, generator=HashPainter(), reasoner=ScriptedJudge())

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.fakes import Fault, HashPainter, ScriptedJudge, swatch
+from tests.fakes import Fault, HashPainter, ScriptedJudge, plain, swatch
 from vacot_agent import BackendError, build_graph, load_image, resume
 from vacot_agent.checklist import PROMPT_ITEM, Evaluation, Verdict
 
@@ -21,7 +21,7 @@ loops = st.fixed_dictionaries(
 
 
 def run(folder, judge, painter=None, request=REQUEST, **loop):
-    graph = build_graph({"loop": loop}, generator=painter or HashPainter(), reasoner=judge)
+    graph = build_graph(plain(**loop), generator=painter or HashPainter(), reasoner=judge)
     return graph.invoke(request, {"configurable": {"run_dir": folder}})
 
 

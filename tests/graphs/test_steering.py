@@ -1,7 +1,7 @@
 import pytest
 from langgraph.types import Command
 
-from tests.fakes import HashPainter, ScriptedJudge, swatch
+from tests.fakes import HashPainter, ScriptedJudge, plain, swatch
 from vacot_agent import RequestError, build_graph, load_image, make_checkpointer, resume
 
 REQUEST = {"prompt": "the thing in image_1", "images": [swatch()], "seed": 1}
@@ -10,7 +10,7 @@ REQUEST = {"prompt": "the thing in image_1", "images": [swatch()], "seed": 1}
 def reviewed(tmp_path, script, *replies):
     """The output after these replies, the questions that were asked, and the backends."""
     painter, judge = HashPainter(), ScriptedJudge(script)
-    graph = build_graph({"loop": {"review": True}}, generator=painter, reasoner=judge, checkpointer=make_checkpointer())
+    graph = build_graph(plain(review=True), generator=painter, reasoner=judge, checkpointer=make_checkpointer())
     thread, asked = {"configurable": {"thread_id": "1", "run_dir": tmp_path}}, []
     out = graph.invoke(REQUEST, thread)
     assert not painter.calls
@@ -48,7 +48,7 @@ def test_a_persons_instruction_overrules_a_pass_and_its_image_is_the_result(tmp_
 
 def test_a_finished_run_goes_one_step_further_from_its_best_image(tmp_path):
     backends = {"generator": HashPainter(), "reasoner": ScriptedJudge([(False, True), False])}
-    before = build_graph({"runs": tmp_path, "loop": {"max_edits": 1}}, **backends).invoke(REQUEST)
+    before = build_graph(plain(tmp_path, max_edits=1), **backends).invoke(REQUEST)
     best = load_image(before["image"])
     with pytest.raises(RequestError, match="image_2"):
         resume(before["run_dir"], edit="like image_2", **backends)

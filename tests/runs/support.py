@@ -1,4 +1,4 @@
-from tests.fakes import Fault, HashPainter, ScriptedJudge, swatch
+from tests.fakes import Fault, HashPainter, ScriptedJudge, plain, swatch
 from vacot_agent import build_graph
 
 MARKUP = '</title></style></script>"><img src=missing onerror="window.ran=1"><script>window.ran=1</script>{{ 7*7 }}'
@@ -29,6 +29,6 @@ def fail_at(call, message="the server went away"):
 
 
 def run(folder, judge=None, painter=None, loop=None, **request):
-    graph = build_graph({"loop": loop or {}}, generator=painter or HashPainter(), reasoner=judge or ScriptedJudge())
+    graph = build_graph(plain(**loop or {}), generator=painter or HashPainter(), reasoner=judge or ScriptedJudge())
     request = {"prompt": "the thing in image_1", "images": [swatch()], "seed": 0, **request}
     return graph.invoke(request, {"configurable": {"run_dir": folder}})

@@ -97,5 +97,5 @@ def test_a_result_shows_in_a_notebook_and_is_still_a_dict(tmp_path):
 def test_a_graph_shows_in_a_notebook_with_no_web_service(tmp_path, monkeypatch):
     monkeypatch.setattr("langchain_core.runnables.graph.Graph.draw_mermaid_png", lambda *_, **__: pytest.fail("sent"))
     graph = build_graph({"runs": tmp_path}, generator=HashPainter(), reasoner=ScriptedJudge([True]))
-    assert "edit --> evaluate" in graph._repr_mimebundle_()["text/vnd.mermaid"]
+    assert "edit --> blend" in graph._repr_mimebundle_()["text/vnd.mermaid"]
     assert "Every check passed" in asyncio.run(graph.ainvoke({"prompt": "a mug"}))._repr_html_()

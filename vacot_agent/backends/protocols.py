@@ -49,6 +49,13 @@ class Reasoner(Backend, ABC):
     def evaluate(self, transcript: Transcript) -> Evaluation:
         """Equation 2: judge `transcript.current`, with one verdict per item of `transcript.checklist`."""
 
+    def instruct(self, transcript: Transcript) -> str:
+        """Other words for the failures in `transcript.evaluation`, since those in `transcript.tried` did not work.
+
+        With none, the evaluation's own instruction is used again.
+        """
+        return ""
+
     def amend(self, transcript: Transcript, instruction: str) -> list[Item]:
         """The checklist's items after a person's `instruction`, which is the last line of `transcript.prompt`.
 

@@ -25,6 +25,7 @@ KINDS: dict[BackendRole, dict[str, str]] = {
     "reasoner": {
         "bagel": "vacot_agent.backends.bagel.backend:Bagel",
         "checker": "vacot_agent.sprites.backends:Checker",
+        "measurement": "vacot_agent.rewards.reasoner:MeasurementReasoner",
         "openai": "vacot_agent.backends.remote.openai_chat:OpenAIReasoner",
         "transformers": "vacot_agent.backends.local.transformers:TransformersReasoner",
         "vllm": "vacot_agent.backends.vllm.reasoner:VllmReasoner",

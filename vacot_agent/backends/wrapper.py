@@ -36,6 +36,9 @@ class Wrapper(Generator, Reasoner):
     def evaluate(self, transcript: Transcript) -> Evaluation:
         return self.backend.evaluate(transcript)
 
+    def instruct(self, transcript: Transcript) -> str:
+        return self.backend.instruct(transcript)
+
     def amend(self, transcript: Transcript, instruction: str) -> list[Item]:
         return self.backend.amend(transcript, instruction)
 

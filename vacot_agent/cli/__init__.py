@@ -4,7 +4,7 @@ import gc
 
 import typer
 
-from vacot_agent.cli import batch, bench, doctor, eval, eval_sprites, report, run, score, sprites, train
+from vacot_agent.cli import batch, bench, check, doctor, eval, eval_sprites, report, run, score, sprites, train
 
 app = typer.Typer(
     help="One image from a prompt and reference photos, keeping who and what is in them.",
@@ -17,6 +17,7 @@ app = typer.Typer(
 app.command()(sprites.demo)
 app.command()(run.run)
 app.command()(run.resume)
+app.command()(check.check)
 app.command()(report.report)
 app.command()(batch.batch)
 app.command()(run.graph)

@@ -86,7 +86,7 @@ def command(function: Callable[..., Any]) -> Callable[..., None]:
     """A command prints for people and returns its JSON object, which is printed instead under `as_json`.
 
     An error is one line, with the status 2 for a bad request or config and 1 for a fault. VACOT_DEBUG=1 shows the
-    traceback. An object with a true `failed` key gives the status 1 as well.
+    traceback. An object with a true `failed` key gives the status 1 as well, and one with `check_failed` gives 3.
     """
 
     @functools.wraps(function)
@@ -94,7 +94,7 @@ def command(function: Callable[..., Any]) -> Callable[..., None]:
         try:
             with _stdout_to_stderr() if options.get("as_json") else nullcontext():
                 result = function(**options)
-            status = 1 if result and result.get("failed") else 0
+            status = (1 if result.get("failed") else 3 if result.get("check_failed") else 0) if result else 0
         except typer.Exit:
             raise
         except (Exception, KeyboardInterrupt) as error:

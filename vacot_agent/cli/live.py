@@ -16,18 +16,36 @@ from vacot_agent.cli.common import plain
 from vacot_agent.cli.review import ask_person
 from vacot_agent.config import Config
 from vacot_agent.graphs import build_graph, make_checkpointer
-from vacot_agent.runs.records import ENDINGS, Result
+from vacot_agent.runs.records import Result
+
+MARKS = {True: ("pass", "green"), False: ("FAIL", "bold red"), None: ("not checked", "yellow")}
+MOVES = {"edit": "edit", "edit_locally": "local edit"}
 
 
 def checklist_table(state: dict[str, Any]) -> Group:
-    rounds = state.get("rounds", [])
-    shown = rounds[-8:]
+    shown = state.get("rounds", [])[-8:]
     table = Table("check", *(f"round {round.index}" for round in shown), box=None, header_style="dim", pad_edge=False)
-    for number, item in enumerate(state.get("checklist", [])):
-        passes = (round.evaluation.verdicts[number].passed for round in shown)
-        table.add_row(Text(plain(item)), *(Text("pass", "green") if ok else Text("FAIL", "bold red") for ok in passes))
-    edits = [Text(f"edit {round.index}: {plain(round.instruction)}", "cyan") for round in shown if round.instruction]
-    return Group(table, *edits) if table.rows else Group()
+    for item in state.get("checklist", []):
+        verdicts = (round.verdict_on(item) for round in shown)
+        table.add_row(Text(plain(item)), *(Text(*MARKS[verdict.passed]) if verdict else "" for verdict in verdicts))
+    moves = [
+        f"{MOVES[round.move]} {round.index}: {plain(round.instruction)}"
+        if round.edited_from
+        else f"round {round.index}: drawn afresh"
+        for round in shown
+        if round.index and round.move != "judge"
+    ]
+    return Group(table, *(Text(move, "cyan") for move in moves)) if table.rows else Group()
+
+
+def explain(result: Result, fails: str) -> None:
+    """Each check that did not pass, with its reason, and whatever else the user should know."""
+    for item, verdict in zip(result.checklist, result.best.evaluation.verdicts, strict=True):
+        if not verdict.passed:
+            heading = "Not checked" if verdict.passed is None else fails
+            typer.echo(plain(f"{heading}: {item}" + (f" ({verdict.reason})" if verdict.reason else "")))
+    for note in filter(None, [result.refusal, *result.notes]):
+        typer.echo(plain(note))
 
 
 def _activity(state: dict[str, Any], progress: dict[str, Any] | None) -> Any:
@@ -48,7 +66,7 @@ def _follow(graph: Any, request: Any, options: dict[str, Any], state: dict[str, 
 
         for updates in graph.stream(request, {"configurable": options | {"on_progress": show}}, stream_mode="updates"):
             for node, update in updates.items():
-                state.update({node: update} if node == "__interrupt__" else update)
+                state.update({node: update} if node == "__interrupt__" else update or {})
             show()
 
 
@@ -61,12 +79,11 @@ def run_live(config: Config, request: dict[str, Any], options: dict[str, Any]) -
             console.print(checklist_table(state))
             _follow(graph, Command(resume=ask_person(interrupts[0].value)), options, state)
     except BaseException as error:
-        if "run_dir" in state:
+        if "run_dir" in state and not getattr(error, "__notes__", None):
             error.add_note(f"hint: nothing is lost. To go on: vacot resume {shlex.quote(str(state['run_dir']))}")
         raise
     result = Result(**{key: state[key] for key in Result.model_fields})
     console.print(checklist_table(state))
-    typer.echo(f"{ENDINGS[result.stop_reason]}. The result is round {result.best_round}: {result.image}")
-    for item in result.failing:
-        typer.echo(f"It still fails: {plain(item)}")
+    typer.echo(f"{result.ending}. The result is round {result.best_round}: {result.image}")
+    explain(result, "It still fails")
     return result.model_dump(mode="json")

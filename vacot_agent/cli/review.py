@@ -4,12 +4,14 @@ from typing import Any
 
 import typer
 
-from vacot_agent.checklist import Item, freeze_checklist, visual_items
+from vacot_agent.checklist import Item, freeze_checklist, own_items
 from vacot_agent.cli.common import plain
 from vacot_agent.errors import RequestError
 from vacot_agent.settings import parse
 
-CHECKLIST_HELP = "Enter to go on, `drop N`, or add an item like `identity: the dog in image_1` (or style, attribute)"
+CHECKLIST_HELP = (
+    "Enter to go on, `drop N`, or add an item like `identity: the dog in image_1` (or style, attribute, prompt)"
+)
 
 
 def _changed(items: list[Item], line: str, references: int) -> list[Item]:
@@ -20,7 +22,7 @@ def _changed(items: list[Item], line: str, references: int) -> list[Item]:
     if not colon:
         raise RequestError("it is neither `drop` with an item's number nor a new item")
     added = parse(Item, {"check_type": check_type.strip().lower(), "source": source}, "the item", error=RequestError)
-    return visual_items(freeze_checklist([*items, added], references))
+    return own_items(freeze_checklist([*items, added], references))
 
 
 def _edit_checklist(items: list[Item], references: int) -> list[Item]:
@@ -39,7 +41,7 @@ def ask_person(question: dict[str, Any]) -> Any:
     if "error" in question:
         typer.echo(f"That cannot be used: {plain(question['error'])}")
     if question["review"] == "checklist":
-        return _edit_checklist(visual_items(question["checklist"]), question["references"])
+        return _edit_checklist(own_items(question["checklist"]), question["references"])
     typer.echo(f"Look at {question['image']}")
     if instruction := question["round"].evaluation.instruction:
         typer.echo(f"The model would edit it: {plain(instruction)}")

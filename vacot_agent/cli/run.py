@@ -16,6 +16,10 @@ from vacot_agent.cli.common import (
     command,
 )
 
+MaskOption = Annotated[
+    str | None, typer.Option(metavar="FILE", help="White or transparent where the picture may change.")
+]
+
 
 @command
 def run(
@@ -27,6 +31,7 @@ def run(
     seed: SeedOption = None,
     checklist: ChecklistOption = None,
     start_image: Annotated[str | None, typer.Option(metavar="FILE", help="A first image to check and repair.")] = None,
+    mask: MaskOption = None,
     review: Annotated[bool, typer.Option("--review", help="Ask me after planning and after each evaluation.")] = False,
     out: OutOption = None,
     as_json: JsonOption = False,
@@ -36,7 +41,7 @@ def run(
     from vacot_agent.config import load_config
     from vacot_agent.runs.request import read_checklist_file
 
-    request = {"prompt": prompt, "images": images, "size": size, "seed": seed, "start_image": start_image}
+    request = {"prompt": prompt, "images": images, "size": size, "seed": seed, "start_image": start_image, "mask": mask}
     settings = load_config(config, [*(overrides or []), *(["loop.review=true"] if review else [])])
     return run_live(settings, request | {"checklist": checklist and read_checklist_file(checklist)}, {"run_dir": out})
 
@@ -45,6 +50,7 @@ def run(
 def resume(
     run_dir: Annotated[Path, typer.Argument(metavar="DIR", help="The run's folder.")],
     edit: Annotated[str | None, typer.Option(metavar="TEXT", help="Edit a finished run's image once more.")] = None,
+    mask: MaskOption = None,
     overrides: SetOption = None,
     as_json: JsonOption = False,
 ) -> dict[str, Any]:
@@ -52,7 +58,7 @@ def resume(
     from vacot_agent.cli.live import run_live
     from vacot_agent.graphs import reopen
 
-    config, options = reopen(run_dir, edit, overrides or [])
+    config, options = reopen(run_dir, edit, overrides or [], mask=mask)
     return run_live(config, {}, options)
 
 

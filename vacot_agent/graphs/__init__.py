@@ -1,5 +1,6 @@
 """Visual-Aware CoT as a LangGraph graph. The nodes are public, for wiring graphs of your own."""
 
+from vacot_agent.graphs.checking import check
 from vacot_agent.graphs.checkpointer import make_checkpointer
 from vacot_agent.graphs.compiled import compile_graph
 from vacot_agent.graphs.graph import build_graph
@@ -13,6 +14,7 @@ __all__ = [
     "OutputState",
     "State",
     "build_graph",
+    "check",
     "compile_graph",
     "make_checkpointer",
     "reopen",

@@ -20,7 +20,7 @@ from vacot_agent.runs.request import Request
 def without_pixels(value: Any) -> Any:
     """PIL images become the bytes of a PNG, which a request takes too."""
     if isinstance(value, Image):
-        return png_bytes(load_image(value))
+        return png_bytes(load_image(value, keep_alpha=True))  # a mask may be marked by its transparency
     if type(value) is dict:
         return {key: without_pixels(inner) for key, inner in value.items()}
     return [without_pixels(inner) for inner in value] if type(value) in (list, tuple) else value

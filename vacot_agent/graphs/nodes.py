@@ -1,24 +1,45 @@
 """The steps of Algorithm 1, each a function from the state to an update. T is the prompt and V the references.
 
-`rules` holds what they decide, and `steps` how they survive being killed.
+`rules` holds what they decide, `steps` how they survive being killed, and `forks` how they survive time travel.
 """
 
-from dataclasses import replace
+from collections.abc import Callable
 from typing import Literal
 
 from langchain_core.runnables import RunnableConfig
 
-from vacot_agent.backends.events import Usage
 from vacot_agent.backends.protocols import Generator, Reasoner
-from vacot_agent.checklist import Checklist, Evaluation, cover_references, freeze_checklist
-from vacot_agent.config import ConfigSource, load_config, make_backends
-from vacot_agent.graphs.rules import prompt_so_far, stop_reason, well_formed, what_to_edit
-from vacot_agent.graphs.start import open_run
-from vacot_agent.graphs.state import State
-from vacot_agent.graphs.steps import draw_round, judge_round, publish, step_of, transcript_of
-from vacot_agent.rewards import Verifier
-from vacot_agent.runs.folder import CHECKLIST
-from vacot_agent.runs.records import Draft, kept_round
+from vacot_agent.backends.wrapper import unwrapped
+from vacot_agent.checklist import Checklist, cover_references, freeze_checklist, own_items, visual_items
+from vacot_agent.config import ConfigSource, identity_of, load_config, make_backends
+from vacot_agent.errors import RequestError
+from vacot_agent.graphs import review
+from vacot_agent.graphs.drafts import write_draft
+from vacot_agent.graphs.drawing import blend_edits, draw_whole
+from vacot_agent.graphs.forks import follow, fork, needs_judging
+from vacot_agent.graphs.judge import Judge
+from vacot_agent.graphs.local_edits import draw_locally
+from vacot_agent.graphs.refusals import check_not_refused, surviving_refusal
+from vacot_agent.graphs.rules import next_move, stop_reason
+from vacot_agent.graphs.start import open_run, stored_config
+from vacot_agent.graphs.state import CLEARED, UNFINISHED, State, typed
+from vacot_agent.graphs.steps import (
+    committed,
+    draft_round,
+    judge_round,
+    publish,
+    recorded_move,
+    records_in,
+    step_of,
+    transcript_of,
+)
+from vacot_agent.jobs.runner import fingerprint
+from vacot_agent.runs.folder import CHECKLIST, REVIEWED
+from vacot_agent.runs.records import Move, kept_round
+from vacot_agent.runs.trace import Diverged, Step
+
+Work = Callable[[State, Step], State]
+MOST_FORKS = 8  # a fork is found again by its inputs, and needs forking in turn only if it has been taken further
 
 
 class Nodes:
@@ -28,63 +49,152 @@ class Nodes:
         self.config = load_config(config)
         self.loop = self.config.loop
         self.generator, self.reasoner = make_backends(self.config, generator, reasoner)
-        self.verifier = Verifier(self.loop.verify) if self.loop.verify else None
+        self.judge = Judge(self.reasoner, self.loop)
+        backends = [identity_of(unwrapped(backend)) for backend in (self.generator, self.reasoner)]
+        self.setup = fingerprint(backends, self.loop.model_dump(exclude={"candidates", "max_edits", "review"}))
 
     def start(self, state: State, config: RunnableConfig) -> State:
         """Check T and V, and give them a folder. Every key is set afresh, so a thread's earlier run leaves nothing."""
-        if self.verifier:
-            self.verifier.check()
-        run = open_run(state, config.get("configurable", {}), self.config, self.generator, self.reasoner)
-        empty: State = {"image": None, "stop_reason": None, "best_round": None, "failing": [], "usage": Usage()}
-        return {"run_dir": run.path, "request": run.request, "checklist": [], "rounds": [], "draft": None, **empty}
+        options = config.get("configurable", {})
+        run = open_run(state, options, self.config, self.generator, self.reasoner, self.judge.check_request)
+        opened: State = {"run_dir": run.path, "request": run.request, "checklist": [], "rounds": [], "draft": None}
+        recorded = records_in(run) if options.get("resume") else None
+        return {**CLEARED, **UNFINISHED, **opened, "setup": self.setup, "recorded": recorded}
 
     def plan(self, state: State) -> State:
-        """Z_plan <- (T, V): equation 1. It is made once, and then frozen."""
-        items, references = state["request"].checklist, len(state["request"].images)
+        """Z_plan <- (T, V): equation 1. After this, only a person can change it."""
 
-        def checklist() -> Checklist:
-            if items is not None or not references or not self.loop.plan:
-                return freeze_checklist(items or [], references)
-            planned = self.reasoner.plan(transcript_of(state, step))
-            return freeze_checklist(cover_references(planned, references), references)
+        def planned(state: State, step: Step) -> Checklist:
+            given, references = own_items(state["request"].checklist or []), len(state["request"].images)
+            if references and self.loop.plan and not visual_items(given):
+                given = cover_references(self.reasoner.plan(transcript_of(state, step)), references) + given
+            return freeze_checklist(given, references)
 
-        with step_of(state, "plan") as step:
-            return {"checklist": step.run.once(CHECKLIST, Checklist, checklist)}
+        def work(state: State, step: Step) -> State:
+            if state["checklist"]:  # set with `update_state`
+                step.commit(CHECKLIST, Checklist, state["checklist"])
+            return {"checklist": step.once(CHECKLIST, Checklist, lambda: planned(state, step))}
+
+        return self._run("plan", state, work)
 
     def generate(self, state: State) -> State:
-        """Y_0 <- (T, V, Z_plan), unless the request brought its own."""
-        with step_of(state, "generate") as step:
-            if state["request"].start_image and not state["rounds"]:
-                return {"draft": Draft(images=[state["request"].start_image])}
-            images = draw_round(state, step, self.generator, transcript_of(state, step), self.loop.candidates)
-        return {"draft": Draft(images=images)}
+        """Y_0 <- (T, V, Z_plan), unless the request brought its own. Later, it draws afresh."""
+        return self._draw(state, "generate")
 
     def evaluate(self, state: State) -> State:
         """Z_eval <- (T, V, Z_plan, Y_current): equation 2, for each candidate."""
-        prompt = prompt_so_far(state["request"].prompt, state["rounds"])
-
-        def judge(current: str) -> Evaluation:
-            transcript = replace(transcript_of(state, step, current), prompt=prompt)
-            evaluation = well_formed(self.reasoner.evaluate(transcript), transcript.checklist)
-            return self.verifier.verify(transcript, evaluation) if self.verifier else evaluation
-
-        with step_of(state, "evaluate") as step:
-            return {"rounds": [*state["rounds"], judge_round(state, step, judge)], "draft": None}
+        return self._run("evaluate", state, self._evaluate)
 
     def route(self, state: State) -> Literal["edit", "stop"]:
         """Stop if Z_eval is satisfied, or after N edits."""
-        return "stop" if stop_reason(state["rounds"][-1], self.loop.max_edits) else "edit"
+        return "stop" if self.choose_move(state) == "stop" else "edit"
+
+    def choose_move(self, state: State) -> Literal["edit_locally", "edit", "generate", "stop"]:
+        """`route`, with a choice of what to try next."""
+        state = typed(state)
+        if state.get("refusal"):
+            return "stop"
+        move = recorded_move(state)
+        if move or needs_judging(state) or not state["rounds"]:  # `edit` follows the record, or has the image judged
+            chosen = (move == "generate" and self.loop.redraw) or (move == "edit_locally" and self.loop.local_edits)
+            return move if chosen else "edit"  # type: ignore[return-value]
+        if stop_reason(state["rounds"], self.loop.max_edits):
+            return "stop"
+        can_crop = self.loop.local_edits and bool(self.generator.crop_size(state["request"].size or (1, 1)))
+        return next_move(state["rounds"], self.loop, can_crop)  # type: ignore[return-value]
 
     def edit(self, state: State) -> State:
         """Y_next <- (T, V, Z_plan, Y_current, Z_eval): equation 3."""
-        current, evaluation = what_to_edit(state["rounds"], self.loop.keep)
-        with step_of(state, "edit") as step:
-            transcript = transcript_of(state, step, current, evaluation)
-            images = draw_round(state, step, self.generator, transcript, self.loop.candidates)
-        return {"draft": Draft(images=images, edited_from=current, instruction=evaluation.instruction)}
+        return self._draw(state, "edit")
+
+    def edit_locally(self, state: State) -> State:
+        """Equation 3 on a crop around each failing subject, which is then stitched back."""
+        return self._draw(state, "edit_locally")
+
+    def blend(self, state: State) -> State:
+        """Y_next keeps every pixel of Y_current that the edit had no need to change."""
+
+        def work(state: State, step: Step) -> State:
+            if draft := state.get("draft"):
+                blend_edits(state, step, committed(state, step, draft))
+            return {}
+
+        return self._run("blend", state, work)
+
+    def review_plan(self, state: State) -> State:
+        """A person accepts the checklist, or gives their own."""
+        checklist = review.ask_about_plan(state := typed(state))
+
+        def work(state: State, step: Step) -> State:
+            step.commit(REVIEWED, Checklist, checklist)
+            return {"checklist": checklist}
+
+        return self._run("review_plan", {**state, "checklist": checklist}, work)
+
+    def review(self, state: State) -> State:
+        """A person lets the loop go on, stops it, or gives an instruction."""
+        if (state := typed(state)).get("refusal"):
+            return {}
+        rounds, mask = review.ask_about_round(state)
+        return self._run("review", {**state, "rounds": rounds}, lambda state, step: review.save(state, step, mask))
 
     def stop(self, state: State) -> State:
         """Y_final: the best image, where the paper takes the last."""
-        reason = stop_reason(state["rounds"][-1], self.loop.max_edits) or "user"  # a graph of your own may end sooner
-        with step_of(state, "stop") as step:
+
+        def work(state: State, step: Step) -> State:
+            if needs_judging(state):  # a graph of your own may come here with no router
+                state = state | self._drafted(state, step, "judge")
+                state = state | self._evaluate(state, step)
+            reason = "refused" if state.get("refusal") else stop_reason(state["rounds"], self.loop.max_edits) or "user"
             return publish(state, step, kept_round(state["rounds"], self.loop.keep), reason)
+
+        return self._run("stop", state, work)
+
+    def _draw(self, state: State, move: Move) -> State:
+        return self._run(move, state, lambda state, step: self._drafted(state, step, move))
+
+    def _drafted(self, state: State, step: Step, move: Move) -> State:
+        if needs_judging(state) or (state["request"].start_image and not state["rounds"]):
+            move = "judge"
+
+        def work() -> State:
+            draft = draft_round(
+                state,
+                step,
+                move,
+                self.loop.candidates,
+                lambda: write_draft(state, step, move, self.loop, self.reasoner),
+            )
+            check_not_refused(state, step)
+            if draft.move != "judge":
+                (draw_locally if draft.move == "edit_locally" else draw_whole)(state, step, self.generator, draft)
+            return {"draft": draft, "checklist": draft.checklist}
+
+        return surviving_refusal(state, step, work)
+
+    def _evaluate(self, state: State, step: Step) -> State:
+        def work() -> State:
+            draft = committed(state, step, state.get("draft"))
+            blend_edits(state, step, draft)  # unless a `blend` node has
+            round = judge_round(
+                state, step, draft, lambda image: self.judge.evaluate(transcript_of(state, step, image))
+            )
+            return {"rounds": [*state["rounds"], round], "draft": None}
+
+        return surviving_refusal(state, step, work)
+
+    def _run(self, node: str, state: State, work: Work) -> State:
+        """Do a node's work in the run's folder, or else in a fork of it."""
+        state, moved = typed(state), State()
+        for _ in range(MOST_FORKS):
+            try:
+                with step_of(state, node) as step:
+                    if state.get("setup", self.setup) != self.setup:
+                        raise Diverged
+                    follow(step, state)
+                    return moved | work(state, step)
+            except Diverged:
+                config = stored_config(self.config, self.generator, self.reasoner)
+                moved = fork(state, node, self.setup, self.generator, config)
+                state = state | moved
+        raise RequestError(f"the graph's state does not fit its run's folder, {state['run_dir']}")

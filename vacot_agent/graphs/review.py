@@ -5,15 +5,19 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from langgraph.types import interrupt
+from PIL.Image import Image
 
 from vacot_agent.checklist import Checklist, freeze_checklist
 from vacot_agent.errors import RequestError
+from vacot_agent.graphs.forks import asked_for, needs_judging
 from vacot_agent.graphs.state import State
-from vacot_agent.graphs.steps import step_of
+from vacot_agent.graphs.steps import recorded_move
 from vacot_agent.mentions import check_mentions
-from vacot_agent.runs.folder import DECISION, REVIEWED, RunFolder
-from vacot_agent.runs.records import Decision
-from vacot_agent.runs.request import Prompt, read_request
+from vacot_agent.retouch import read_mask
+from vacot_agent.runs.folder import REVIEWED, RunFolder, mask_name
+from vacot_agent.runs.records import Decision, Round
+from vacot_agent.runs.request import Picture, Prompt, read_request
+from vacot_agent.runs.trace import Step
 from vacot_agent.settings import Settings, parse
 
 Reply = TypeVar("Reply")
@@ -21,12 +25,16 @@ Reply = TypeVar("Reply")
 
 class _Instruction(Settings):
     instruction: Prompt
+    mask: Picture | None = None
 
 
-def edit_decision(reply: Any, image: str, references: int) -> Decision:
-    instruction = parse(_Instruction, reply, "the edit", error=RequestError).instruction
-    check_mentions(instruction, references, "the instruction")
-    return Decision(action="edit", instruction=instruction, image=image)
+def edit_decision(reply: Any, run: RunFolder, image: str) -> tuple[Decision, Image | None]:
+    """The decision to edit `image`, and its mask, which is not yet saved."""
+    asked = parse(_Instruction, reply, "the edit", error=RequestError)
+    check_mentions(asked.instruction, len(run.request.images), "the instruction")
+    mask = None if asked.mask is None else read_mask(asked.mask, run.image(image).size)
+    name = mask_name(mask) if mask else None
+    return Decision(action="edit", instruction=asked.instruction, image=image, mask=name), mask
 
 
 def _ask(question: dict[str, Any], read: Callable[[Any], Reply]) -> Reply:
@@ -38,36 +46,41 @@ def _ask(question: dict[str, Any], read: Callable[[Any], Reply]) -> Reply:
             question = {**question, "error": str(error)}
 
 
-def review_plan(state: State) -> State:
+def ask_about_plan(state: State) -> Checklist:
     """Resume with "accept", or with the list of items to use."""
-    run, request = RunFolder(state["run_dir"]), state["request"]
+    run, request = RunFolder(state["run_dir"]), asked_for(state)
 
     def read(reply: Any) -> Checklist:
         if reply == "accept":
             return state["checklist"]
-        return freeze_checklist(
-            read_request({**dict(request), "checklist": reply}).checklist or [], len(request.images)
-        )
+        items = read_request({**dict(request), "checklist": reply}).checklist or []
+        return freeze_checklist(items, len(request.images))
 
-    question = {"review": "checklist", "checklist": state["checklist"], "references": len(request.images)}
-    checklist = run.read(REVIEWED, Checklist) or _ask(question, read)
-    with step_of(state, "review_plan"):
-        return {"checklist": run.once(REVIEWED, Checklist, lambda: checklist)}
+    if REVIEWED in (state.get("recorded") or ()) or recorded_move(state):
+        return run.checklist or []
+    return _ask({"review": "checklist", "checklist": state["checklist"], "references": len(request.images)}, read)
 
 
-def review(state: State) -> State:
-    """Resume with "accept" to let the loop go on, with "stop", or with {"instruction": "..."}."""
+def ask_about_round(state: State) -> tuple[list[Round], Image | None]:
+    """Resume with "accept" to let the loop go on, with "stop", or with {"instruction": "...", "mask": ...}."""
     run, (*earlier, last) = RunFolder(state["run_dir"]), state["rounds"]
 
-    def read(reply: Any) -> Decision:
+    def read(reply: Any) -> tuple[Decision, Image | None]:
         if reply in ("accept", "stop"):
-            return Decision(action=reply)
+            return Decision(action=reply), None
         if not isinstance(reply, dict):
             raise RequestError('reply with "accept", "stop" or {"instruction": "..."}')
-        return edit_decision(reply, last.image, len(state["request"].images))
+        return edit_decision(reply, run, last.image)
 
-    question = {"review": "round", "image": run.file(last.image), "checklist": state["checklist"], "round": last}
-    decision = last.decision or _ask(question, read)
-    with step_of({**state, "rounds": earlier}, "review"):
-        decision = run.once(DECISION.format(last.index), Decision, lambda: decision)
-    return {"rounds": [*earlier, last.model_copy(update={"decision": decision})]}
+    if last.decision or needs_judging(state) or recorded_move(state):
+        return state["rounds"], None
+    question = {"review": "round", "image": run.file(last.image), "checklist": last.checklist, "round": last}
+    decision, mask = _ask(question, read)
+    return [*earlier, last.model_copy(update={"decision": decision})], mask
+
+
+def save(state: State, step: Step, mask: Image | None) -> State:
+    """The decision is stored as the step begins, like any that a state brings. Its mask must follow."""
+    if mask and not step.run.has(mask_name(mask)):
+        step.run.save_image(mask_name(mask), mask)
+    return {"rounds": state["rounds"]}

@@ -1,27 +1,45 @@
 """From a request to a run's folder. Whatever is wrong with it is found here, before any model is loaded."""
 
 import secrets
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from PIL.Image import Image
+from PIL.Image import Image, Resampling
 
 from vacot_agent.backends.protocols import BackendConfig, Generator, Reasoner
+from vacot_agent.backends.wrapper import unwrapped
 from vacot_agent.config import CUSTOM, Config
-from vacot_agent.images import load_image
+from vacot_agent.errors import RequestError
+from vacot_agent.images import Size, load_image, shape_gap
+from vacot_agent.retouch import read_mask
 from vacot_agent.runs.folder import MANIFEST, RunFolder, new_run_dir
 from vacot_agent.runs.request import Request, read_request
 
+SAME_SHAPE = 0.035  # aspect ratios this close are one shape, rounded in two ways
 
-def prepare(request: Request, generator: Generator) -> tuple[Request, list[Image], Image | None]:
-    """The request with its size and seed filled in, its references, and its start image."""
+
+def _at_size(start: Image, size: Size | None) -> Image:
+    if size and shape_gap(start.size, size) > SAME_SHAPE:
+        raise RequestError(
+            f"the size {size[0]}x{size[1]} has another shape than the start image, {start.width}x{start.height}: "
+            "leave the size out, or crop the image"
+        )
+    return start.resize(size, Resampling.LANCZOS) if size and start.size != size else start
+
+
+def prepare(request: Request, generator: Generator) -> Request:
+    """The request with its pictures loaded, and its size and seed filled in."""
     references = [load_image(source) for source in request.images]
-    start = None if request.start_image is None else load_image(request.start_image)
+    start = None if request.start_image is None else load_image(request.start_image, keep_alpha=True)
     only = start or (references[0] if len(references) == 1 else None)
     size = generator.choose_size(request.size, only.size if only else None, len(references))
+    start = start and _at_size(start, request.size)
+    mask = read_mask(request.mask, start.size) if start and request.mask is not None else None
     seed = secrets.randbits(31) if request.seed is None else request.seed
-    return request.model_copy(update={"size": size, "seed": seed}), references, start
+    return request.model_copy(
+        update={"images": references, "start_image": start, "mask": mask, "size": size, "seed": seed}
+    )
 
 
 def stored_config(config: Config, generator: Generator, reasoner: Reasoner) -> dict[str, Any]:
@@ -30,21 +48,34 @@ def stored_config(config: Config, generator: Generator, reasoner: Reasoner) -> d
     def block(backend: Generator | Reasoner, given: BackendConfig | None) -> BackendConfig:
         return given if given is not None and backend.config is given else BackendConfig(kind=CUSTOM)
 
+    both: bool = unwrapped(reasoner) is unwrapped(generator)  # type: ignore[comparison-overlap]
     blocks = {
         "generator": block(generator, config.generator),
-        "reasoner": None if reasoner is generator else block(reasoner, config.reasoner),  # type: ignore[comparison-overlap]
+        "reasoner": None if both else block(reasoner, config.reasoner),
     }
     return config.model_copy(update=blocks).model_dump(mode="json")
 
 
 def open_run(
-    given: Mapping[str, Any], options: Mapping[str, Any], config: Config, generator: Generator, reasoner: Reasoner
+    given: Mapping[str, Any],
+    options: Mapping[str, Any],
+    config: Config,
+    generator: Generator,
+    reasoner: Reasoner,
+    check: Callable[[Request], None] = lambda _: None,
 ) -> RunFolder:
-    """`options` may name the folder as `run_dir`. With `resume`, a run that is already there goes on."""
+    """`options` may name the folder as `run_dir`. With `resume`, a run that is already there goes on.
+
+    `check` may refuse the request, before a new folder is made.
+    """
     path = Path(options.get("run_dir") or new_run_dir(config.runs)).expanduser()
     if options.get("resume") and (path / MANIFEST).exists():
-        return RunFolder.open(path)
-    prepared = prepare(read_request({key: given.get(key) for key in Request.model_fields}), generator)
+        run = RunFolder.open(path)
+        check(run.request)
+        run.upgrade()
+        return run
+    request = prepare(read_request({key: given.get(key) for key in Request.model_fields}), generator)
     generator.check()
     reasoner.check()
-    return RunFolder.create(path, *prepared, stored_config(config, generator, reasoner))
+    check(request)
+    return RunFolder.create(path, request, stored_config(config, generator, reasoner))

@@ -1,25 +1,28 @@
 """The graph's state: paths and small typed records, never pixels, tensors or a model."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any, cast
 
-from langgraph.channels import EphemeralValue
+from pydantic import BaseModel
 from typing_extensions import TypedDict
 
 from vacot_agent.backends.events import Usage
-from vacot_agent.checklist import Checklist
+from vacot_agent.checklist import Checklist, freeze_checklist
+from vacot_agent.errors import RequestError
 from vacot_agent.runs.records import Draft, Round, StopReason
 from vacot_agent.runs.request import Request
+from vacot_agent.settings import parse
 
 
 class InputState(TypedDict, total=False):
-    """A request. Only `start` reads these keys: they are gone a step later, and any pixels with them."""
+    """A request. The node that reads a key clears it, and any pixels with it. Set later, a key changes the request."""
 
-    prompt: Annotated[str, EphemeralValue]
-    images: Annotated[list[Any], EphemeralValue]
-    size: Annotated[Any, EphemeralValue]
-    seed: Annotated[int | None, EphemeralValue]
-    start_image: Annotated[Any, EphemeralValue]
+    prompt: str
+    images: list[Any]
+    size: Any
+    seed: int | None
+    start_image: Any
+    mask: Any
     checklist: Checklist
 
 
@@ -31,9 +34,45 @@ class OutputState(TypedDict, total=False):
     run_dir: Path
     best_round: int | None
     failing: Checklist
+    unchecked: Checklist
+    refusal: str | None
+    notes: list[str]
     usage: Usage
 
 
 class State(InputState, OutputState, total=False):  # type: ignore[misc]
     request: Request  # as the run's folder stores it
     draft: Draft | None
+    setup: str  # a fingerprint of the backends and the loop that the folder's work comes from
+    recorded: list[str] | None  # in a resumed run, the records that its folder held; the loop follows those
+
+
+CLEARED = cast(State, dict.fromkeys(InputState.__annotations__.keys() - {"checklist"}))
+UNFINISHED: State = {
+    "image": None,
+    "stop_reason": None,
+    "best_round": None,
+    "failing": [],
+    "unchecked": [],
+    "refusal": None,
+    "notes": [],
+    "usage": Usage(),
+}
+
+
+class _Records(BaseModel):
+    run_dir: Path
+    request: Request
+    checklist: Checklist | None = None
+    rounds: list[Round] = []
+    draft: Draft | None = None
+
+
+def typed(state: State) -> State:
+    """Records come back as dicts from a client's `update_state`, and from a checkpointer that does not know them."""
+    records = parse(_Records, state, "the graph's state", error=RequestError)
+    references = len(state.get("images") or records.request.images)
+    checklist = freeze_checklist(records.checklist, references) if records.checklist else []
+    if records.rounds and not checklist:  # an emptied checklist must not pass for a met one
+        checklist = records.rounds[-1].checklist
+    return cast(State, {**state, **dict(records), "checklist": checklist})

@@ -1,5 +1,4 @@
-"""How a node works through its run's folder. It commits each result there, and looks there first, so a run is resumed
-by running it again."""
+"""Helpers that save each node's result in the run's folder, so that a resumed run skips finished work."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -7,16 +6,16 @@ from pathlib import Path
 
 from langgraph.config import get_config, get_stream_writer
 
-from vacot_agent.backends.protocols import Generator
-from vacot_agent.checklist import Evaluation
-from vacot_agent.errors import BackendError
+from vacot_agent.checklist import Checklist, Evaluation, unnamed_references
+from vacot_agent.errors import RequestError
 from vacot_agent.files import write_atomic
-from vacot_agent.graphs.rules import noise_seed, round_of
+from vacot_agent.graphs.rules import prompt_so_far, round_of
 from vacot_agent.graphs.state import State
-from vacot_agent.runs.folder import DECISION, FINAL, IMAGE, RESULT, ROUND, RunFolder
-from vacot_agent.runs.records import Candidate, Decision, Result, Round, StopReason
+from vacot_agent.jobs.runner import fingerprint
+from vacot_agent.runs.folder import DECISION, DRAFT, FINAL, IMAGE, REFUSAL, RESULT, ROUND, RunFolder
+from vacot_agent.runs.records import Candidate, Decision, Draft, Move, Origin, Result, Round, StopReason
 from vacot_agent.runs.report import reporting
-from vacot_agent.runs.trace import Progress, Step, total_usage, traced
+from vacot_agent.runs.trace import Diverged, Progress, Step, read_trace, traced, usage_of
 from vacot_agent.transcript import Transcript
 
 
@@ -31,8 +30,13 @@ def _progress() -> Progress:
 
 @contextmanager
 def step_of(state: State, node: str) -> Iterator[Step]:
+    """Only `resume` changes a finished run. Any other visit to one is a replay, which reads and writes nothing."""
     run = RunFolder(state["run_dir"])
-    with reporting(run, last=node == "stop"), traced(run, node, len(state["rounds"]), _progress()) as step:
+    if state.get("recorded") is None and run.has(RESULT):
+        yield Step(run)
+        return
+    index = len(state["rounds"]) - (node == "review")
+    with reporting(run, last=node == "stop"), traced(run, node, index, _progress()) as step:
         yield step
 
 
@@ -41,49 +45,105 @@ def transcript_of(
 ) -> Transcript:
     """Built from stored text and saved images alone, so it is the same after a resume."""
     request, image = state["request"], step.image(current) if current else None
-    return Transcript(request.prompt, list(map(step.image, request.images)), state["checklist"], image, evaluation)
+    prompt = prompt_so_far(request.prompt, state["rounds"])
+    return Transcript(prompt, list(map(step.image, request.images)), state["checklist"], image, evaluation)
 
 
-def draw_round(state: State, step: Step, generator: Generator, transcript: Transcript, candidates: int) -> list[str]:
-    """The names of this round's images. Only those that the folder lacks are drawn."""
-    request, index = state["request"], len(state["rounds"])
-    names = [IMAGE.format(index, candidate) for candidate in range(candidates)]
-    seeds = {name: noise_seed(request.seed, index, n) for n, name in enumerate(names) if not step.run.has(name)}
-    if seeds and request.size and not step.run.has(ROUND.format(index)):
-        images = generator.generate(transcript, request.size, list(seeds.values()))
-        for image, name in zip(images, seeds, strict=False):
-            step.save_image(name, image, seeds[name])
-        if not all(map(step.run.has, names)):
-            raise BackendError(f"the generator gave fewer images than the {len(seeds)} that were asked for")
-    return names
+def records_in(run: RunFolder) -> list[str]:
+    return [path.relative_to(run.path).as_posix() for path in (*run.path.glob("*.json"), *run.path.glob("rounds/*/*"))]
 
 
-def judge_round(state: State, step: Step, judge: Callable[[str], Evaluation]) -> Round:
-    """The draft as a round, with anything that a person has said of it. No image is judged twice."""
-    run, index, draft = step.run, len(state["rounds"]), state["draft"]
-    assert draft, "`evaluate` comes after `generate` or `edit`"
+def recorded_draft(state: State) -> Draft | None:
+    """The next round, if a resumed run had begun it. It is followed whatever today's rules or settings would do."""
+    recorded, rounds, run = state.get("recorded"), state["rounds"], RunFolder(state["run_dir"])
+    if not recorded or state["checklist"] != (rounds[-1].checklist if rounds else run.checklist):
+        return None
+    if DRAFT.format(len(rounds)) in recorded:
+        return run.read(DRAFT.format(len(rounds)), Draft)
+    if ROUND.format(len(rounds)) in recorded and (round := run.round(len(rounds))):  # forks and format 1 lack drafts
+        images = [candidate.image for candidate in (round, *round.others)]
+        return Draft(images=images, **{key: getattr(round, key) for key in Origin.model_fields})
+    return None
+
+
+def recorded_move(state: State) -> Move | None:
+    """The next round's move, if a resumed run has already paid for some of that round."""
+    recorded, index = state.get("recorded") or [], len(state["rounds"])
+    if not any(name.startswith(f"rounds/{index}/") and not name.endswith(_UNPAID) for name in recorded):
+        return None
+    draft = recorded_draft(state)
+    return draft.move if draft else "edit" if IMAGE.format(index, 0) in recorded else None
+
+
+_UNPAID = (Path(DRAFT).name, Path(DECISION).name)
+
+
+def draft_round(state: State, step: Step, move: Move, candidates: int, write: Callable[[], Draft]) -> Draft:
+    """The next round's draft. A stored one is used only if it was made from the same inputs."""
+    if draft := recorded_draft(state):
+        return draft
+    key = fingerprint(move, candidates, [item.model_dump() for item in state["checklist"]])
+    index = len(state["rounds"])
+    if step.run.has(ROUND.format(index)) and not step.run.has(DRAFT.format(index)):
+        raise Diverged
+    draft = step.once(DRAFT.format(index), Draft, lambda: write().model_copy(update={"made_from": key}))
+    if draft.made_from != key:
+        raise Diverged
+    return draft
+
+
+def committed(state: State, step: Step, draft: Draft | None) -> Draft:
+    """The state's draft under the state's checklist, which must be the folder's. Either may have been set by hand."""
+    if draft is None:
+        raise RequestError("there is no image to evaluate: `evaluate` comes after `generate` or `edit`")
+    draft, index = draft.model_copy(update={"checklist": state["checklist"]}), len(state["rounds"])
+    if (round := step.run.round(index)) is None or step.run.has(DRAFT.format(index)):
+        step.commit(DRAFT.format(index), Draft, draft)
+    elif round.checklist != draft.checklist or round.image not in draft.images:
+        raise Diverged
+    return draft
+
+
+def judge_round(state: State, step: Step, draft: Draft, judge: Callable[[str], Evaluation]) -> Round:
+    """The draft as a round, with what a person said of it before the run was resumed. No image is judged twice."""
+    run, index = step.run, len(state["rounds"])
 
     def judged(image: str) -> Candidate:
-        evaluation = run.once(f"rounds/{index}/{Path(image).stem}.json", Evaluation, lambda: judge(image))
+        evaluation = step.once(f"rounds/{index}/{Path(image).stem}.json", Evaluation, lambda: judge(image))
         return Candidate(image=image, evaluation=evaluation)
 
-    round = run.once(ROUND.format(index), Round, lambda: round_of(index, draft, list(map(judged, draft.images))))
-    return round.model_copy(update={"decision": run.read(DECISION.format(index), Decision)})
+    round = step.once(ROUND.format(index), Round, lambda: round_of(index, draft, list(map(judged, draft.images))))
+    answered = DECISION.format(index) in (state.get("recorded") or ())
+    return round.model_copy(update={"decision": run.read(DECISION.format(index), Decision)}) if answered else round
+
+
+def _unnamed_notes(checklist: Checklist, references: int) -> list[str]:
+    unnamed = unnamed_references(checklist, references)
+    return [f"No item of the checklist names image_{number}, so nothing checked it." for number in unnamed]
 
 
 def publish(state: State, step: Step, final: Round, reason: StopReason) -> State:
     """Write `final.png` and `result.json`, and give the graph's output."""
-    run = step.run
+    run, events, index = step.run, read_trace(step.run), len(state["rounds"])
+    if run.has(ROUND.format(index)):
+        raise Diverged
+    notes = [event["text"] for event in events if event["event"] == "note"]
     result = Result(
         image=Path(FINAL),
-        checklist=state["checklist"],
+        checklist=final.checklist,
         rounds=state["rounds"],
         stop_reason=reason,
         run_dir=Path(),
         best_round=final.index,
-        failing=[item for item, _ in final.evaluation.failures(state["checklist"])],
-        usage=total_usage(run),
+        failing=[item for item, _ in final.evaluation.failures(final.checklist)],
+        unchecked=[item for item, _ in final.evaluation.unchecked(final.checklist)],
+        refusal=run.read(REFUSAL.format(index), str) if reason == "refused" else None,
+        notes=[*_unnamed_notes(final.checklist, len(state["request"].images)), *dict.fromkeys(notes)],
+        usage=usage_of(events),
     )
-    write_atomic(run.file(FINAL), run.file(final.image).read_bytes())
-    run.write(RESULT, result)
+    if step.log is None:
+        step.commit(RESULT, Result, result)
+    else:
+        write_atomic(run.file(FINAL), run.file(final.image).read_bytes())
+        run.write(RESULT, result)
     return {**dict(result), "image": run.file(FINAL), "run_dir": run.path}  # type: ignore[typeddict-item]

@@ -1,13 +1,13 @@
 """A run's folder. Every result is committed to it atomically, so the folder alone is enough to finish the run."""
 
-import json
 import secrets
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, lru_cache
+from itertools import count, takewhile
 from pathlib import Path
 from typing import Any
 
@@ -15,19 +15,23 @@ import yaml
 from cachetools import LRUCache, cached
 from filelock import FileLock
 from PIL.Image import Image
-from pydantic import TypeAdapter, ValidationError
+from pydantic import BaseModel, TypeAdapter, ValidationError
 
+from vacot_agent.checklist import Checklist
 from vacot_agent.errors import RequestError
 from vacot_agent.files import write_atomic
-from vacot_agent.images import load_image, png_bytes
+from vacot_agent.images import digest, load_image, png_bytes, to_srgb
+from vacot_agent.runs import format1
+from vacot_agent.runs.records import Decision, Result, Round
 from vacot_agent.runs.request import Request
-from vacot_agent.settings import explain
+from vacot_agent.settings import explain, read_yaml_file
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST, CONFIG, LOCK, TRACE = "run.json", "config.yaml", ".lock", "trace.jsonl"
 CHECKLIST, REVIEWED, FINAL, RESULT = "checklist.json", "checklist_reviewed.json", "final.png", "result.json"
-ROUND, DECISION = "rounds/{}/round.json", "rounds/{}/decision.json"
-IMAGE = "rounds/{}/image_{}.png"
+DRAFT, ROUND, DECISION = "rounds/{}/draft.json", "rounds/{}/round.json", "rounds/{}/decision.json"
+REFUSAL, IMAGE, RAW = "rounds/{}/refusal.json", "rounds/{}/image_{}.png", "rounds/{}/raw_{}.png"
+MASK = "inputs/mask_{}.png"  # named by its pixels
 
 _adapter = cache(TypeAdapter)
 
@@ -44,7 +48,7 @@ def _version(path: Path, _saved: Image | None = None) -> tuple[Path, int, int, i
 @cached(LRUCache(48), key=_version, lock=threading.Lock())  # every node reads the references again
 def _decoded(path: Path, saved: Image | None = None) -> Image:
     """PNG is lossless, so what was just `saved` need not be read back."""
-    return saved or load_image(path, None)
+    return saved or load_image(path, None, keep_alpha=True)
 
 
 @lru_cache(maxsize=256)
@@ -56,25 +60,34 @@ def _inside(folder: Path, name: str) -> Path:
     return path
 
 
+def mask_name(mask: Image) -> str:
+    return MASK.format(digest(mask)[:12])
+
+
+class _Manifest(BaseModel):
+    request: Request
+
+
 @dataclass(frozen=True)
 class RunFolder:
     path: Path
 
     @classmethod
-    def create(
-        cls, path: Path, request: Request, references: Sequence[Image], start: Image | None, config: Mapping[str, Any]
-    ) -> "RunFolder":
-        """The manifest is written last. Until then the folder is not a run, and the same command can try again."""
+    def create(cls, path: Path, request: Request, config: Mapping[str, Any]) -> "RunFolder":
+        """`request` holds loaded pictures. The manifest is written last: until then the folder is not a run, and the
+        same command can try again."""
         run = cls(path.resolve())
         run._check_free()
         run.path.mkdir(parents=True, exist_ok=True)
         with run.lock():
             run._check_free()
-            images = [run.save_image(f"inputs/image_{n}.png", image) for n, image in enumerate(references, 1)]
-            start_image = start and run.save_image("inputs/start.png", start)
-            stored = request.model_copy(update={"images": images, "start_image": start_image})
+            pictures = {
+                "images": [run.save_image(f"inputs/image_{n}.png", image) for n, image in enumerate(request.images, 1)],
+                "start_image": request.start_image and run.save_image("inputs/start.png", request.start_image),
+                "mask": request.mask and run.save_image(mask_name(request.mask), request.mask),
+            }
             run.save_config(config)
-            run.write(MANIFEST, {"format": FORMAT, "request": stored})
+            run.write(MANIFEST, {"format": FORMAT, "request": request.model_copy(update=pictures)})
         return run
 
     @classmethod
@@ -82,13 +95,47 @@ class RunFolder:
         run = cls(Path(path).expanduser().resolve())
         if not run.has(MANIFEST):
             raise RequestError(f"{path} is not a run's folder: it has no {MANIFEST}")
-        if (version := run.read(MANIFEST, dict).get("format")) != FORMAT:
-            raise RequestError(f"{path} has the format {version}, and this release reads {FORMAT}: upgrade vacot-agent")
+        if run.format not in (1, FORMAT):
+            raise RequestError(
+                f"{path} has the format {run.format}, and this release reads up to {FORMAT}: upgrade vacot-agent"
+            )
         return run
 
     @property
+    def format(self) -> Any:
+        return self.read(MANIFEST, dict).get("format")
+
+    @property
     def request(self) -> Request:
-        return self._validated(MANIFEST, Request, json.dumps(self.read(MANIFEST, dict).get("request")))
+        if (manifest := self.read(MANIFEST, _Manifest)) is None:
+            raise RequestError(f"{self.path} has lost {MANIFEST}")
+        return manifest.request
+
+    @property
+    def config(self) -> dict[str, Any]:
+        """As it is stored: reading it imports no backend."""
+        stored = read_yaml_file(self.file(CONFIG))
+        return format1.config(stored) if self.format == 1 else stored
+
+    @property
+    def checklist(self) -> Checklist | None:
+        """The one that the first round starts from."""
+        return self.read(REVIEWED, Checklist) or self.read(CHECKLIST, Checklist)
+
+    def round(self, index: int) -> Round | None:
+        """With what a person said of it."""
+        round, decision = self.read(ROUND.format(index), Round), self.read(DECISION.format(index), Decision)
+        return round.model_copy(update={"decision": decision}) if round and decision else round
+
+    def rounds(self) -> list[Round]:
+        return [round for round in takewhile(bool, map(self.round, count())) if round]
+
+    def upgrade(self) -> None:
+        """Before anything is added to a folder of format 1. Its records stay as they are, and are read as before."""
+        if self.format != FORMAT:
+            with self.lock():
+                self.save_config(self.config)
+                self.write(MANIFEST, self.read(MANIFEST, dict) | {"format": FORMAT})
 
     @contextmanager
     def lock(self) -> Iterator[None]:
@@ -104,37 +151,35 @@ class RunFolder:
 
     def read(self, name: str, kind: Any) -> Any:
         """The record of that type, or None if it is not committed."""
-        return self._validated(name, kind, self.file(name).read_bytes()) if self.has(name) else None
+        try:
+            text = self.file(name).read_bytes()
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        if kind in (Round, Result) and b'"move":' not in text:
+            text = format1.with_origins(text, self.checklist or [])
+        try:
+            return _adapter(kind).validate_json(text)
+        except ValidationError as error:
+            raise RequestError(f"{self.file(name)} is damaged: {explain(error)}") from None
 
     def write(self, name: str, record: Any) -> None:
         write_atomic(self.file(name), _adapter(Any).dump_json(record, indent=1))
 
-    def once(self, name: str, kind: Any, compute: Callable[[], Any]) -> Any:
-        """The committed record, computed first if there is none."""
-        if (record := self.read(name, kind)) is None:
-            record = compute()
-            self.write(name, record)
-        return record
-
-    def image(self, name: str) -> Image:
+    def image(self, name: str, keep_alpha: bool = False) -> Image:
+        """Models read a transparent picture on white."""
         if not self.has(name):
             raise RequestError(f"{self.path} has lost {name}")
-        return _decoded(self.file(name)).copy()
+        image = _decoded(self.file(name))
+        return image.copy() if keep_alpha or image.mode == "RGB" else to_srgb(image)
 
     def save_image(self, name: str, image: Image) -> str:
-        image = load_image(image, None)  # whatever a backend attached is dropped
+        image = load_image(image, None, keep_alpha=True)  # whatever a backend attached is dropped
         write_atomic(self.file(name), png_bytes(image))
         _decoded(self.file(name), image)
         return name
 
     def save_config(self, config: Mapping[str, Any]) -> None:
         write_atomic(self.file(CONFIG), yaml.safe_dump(dict(config), sort_keys=False, allow_unicode=True))
-
-    def _validated(self, name: str, kind: Any, text: str | bytes) -> Any:
-        try:
-            return _adapter(kind).validate_json(text)
-        except ValidationError as error:
-            raise RequestError(f"{self.file(name)} is damaged: {explain(error)}") from None
 
     def _check_free(self) -> None:
         if self.path.is_file():

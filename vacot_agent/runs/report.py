@@ -1,7 +1,7 @@
 """`report.html`: one self-contained page about a run."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -9,9 +9,11 @@ from typing import Any
 import yaml
 
 from vacot_agent.errors import RequestError
-from vacot_agent.runs.folder import RunFolder
+from vacot_agent.files import write_atomic
+from vacot_agent.runs.folder import FINAL, RESULT, RunFolder
 from vacot_agent.runs.pages import Thumbnail, render, thumbnail, write_page
 from vacot_agent.runs.story import Story
+from vacot_agent.runs.trace import Diverged
 
 REPORT = "report.html"
 LARGE, SMALL = 768, 256  # pixels along a thumbnail's longer side
@@ -41,18 +43,30 @@ def write_report(run_dir: str | Path) -> Path:
 
 @contextmanager
 def reporting(run: RunFolder, last: bool) -> Iterator[None]:
-    """Write the report if the block fails, or is the run's last. Failing to write it is only a warning."""
+    """Write the report if the block fails, or is the run's last. A fault leaves the best image so far, too."""
     try:
         yield
-    except BaseException:
-        last = True
+    except Diverged:  # the work belongs to another folder
         raise
-    finally:
-        if last:
-            try:
-                write_report(run.path)
-            except Exception as error:
-                logging.getLogger(__name__).warning("%s was not written: %r", run.path / REPORT, error)
+    except BaseException:
+        _or_warn(run, FINAL, _save_best_so_far)
+        _or_warn(run, REPORT, lambda run: write_report(run.path))
+        raise
+    if last:
+        _or_warn(run, REPORT, lambda run: write_report(run.path))
+
+
+def _save_best_so_far(run: RunFolder) -> None:
+    with run.lock():
+        if not run.has(RESULT) and (best := Story.read(run).best):
+            write_atomic(run.file(FINAL), run.file(best.image).read_bytes())
+
+
+def _or_warn(run: RunFolder, name: str, write: Callable[[RunFolder], object]) -> None:
+    try:
+        write(run)
+    except Exception as error:
+        logging.getLogger(__name__).warning("%s was not written: %r", run.path / name, error)
 
 
 class Output(dict[str, Any]):

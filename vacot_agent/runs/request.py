@@ -20,8 +20,14 @@ MAX_PROMPT = 8000  # characters
 MAX_ITEMS = 200
 
 
+def _length(text: str) -> int:
+    """Each mention counts as its shortest spelling, `image1`, so that rewriting it cannot cross the limit."""
+    text = normalize_mentions(text)
+    return len(text) - len(re.findall(r"image_\d", text))
+
+
 def _clean_prompt(text: str) -> str:
-    if len(text) > MAX_PROMPT:
+    if len(text) > 2 * MAX_PROMPT or _length(text) > MAX_PROMPT:
         raise ValueError(f"it has {len(text):,} characters, and the limit is {MAX_PROMPT:,}")
     if not text.strip():
         raise ValueError("it is empty")
@@ -65,11 +71,14 @@ class Request(Settings):
     seed: int | None = Field(None, ge=0, lt=2**63)
     checklist: Checklist | None = Field(None, max_length=MAX_ITEMS)  # in place of planning
     start_image: Picture | None = None  # in place of the first generation
+    mask: Picture | None = None  # where edits may change `start_image`
 
     @model_validator(mode="after")
     def _names_only_given_images(self) -> "Request":
         check_mentions(self.prompt, len(self.images), "the prompt")
         freeze_checklist(self.checklist or [], len(self.images))
+        if self.mask is not None and self.start_image is None:
+            raise ValueError("a mask needs a start_image, the picture that it marks")
         return self
 
 

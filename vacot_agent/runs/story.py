@@ -1,16 +1,15 @@
 """What happened in a run, read from its folder, whether it finished or not."""
 
 from dataclasses import dataclass
-from itertools import count, takewhile
+from functools import cached_property
 from typing import Any
 
 from vacot_agent.backends.events import Usage
-from vacot_agent.checklist import Checklist
-from vacot_agent.runs.folder import CHECKLIST, CONFIG, DECISION, IMAGE, RESULT, REVIEWED, ROUND, RunFolder
-from vacot_agent.runs.records import ENDINGS, Decision, Result, Round, kept_round
+from vacot_agent.checklist import PROMPT_ITEM, Checklist, own_items
+from vacot_agent.runs.folder import MANIFEST, RESULT, RunFolder
+from vacot_agent.runs.records import Result, Round, kept_round, rivals
 from vacot_agent.runs.request import Request
 from vacot_agent.runs.trace import read_trace, usage_of
-from vacot_agent.settings import read_yaml_file
 
 
 @dataclass(frozen=True)
@@ -25,27 +24,42 @@ class Cost:
 class Story:
     request: Request
     config: dict[str, Any]  # as stored: reading it imports no backend
-    checklist: Checklist
+    planned: Checklist
     rounds: list[Round]
     unjudged: list[str]  # drawn, before the run stopped
     result: Result | None
     events: list[dict[str, Any]]
+    fork_of: str | None  # the name of the folder beside it whose history it shares
 
     @classmethod
     def read(cls, run: RunFolder) -> "Story":
-        rounds = [
-            run.read(ROUND.format(n), Round).model_copy(update={"decision": run.read(DECISION.format(n), Decision)})
-            for n in takewhile(lambda n: run.has(ROUND.format(n)), count())
-        ]
+        rounds = run.rounds()
         return cls(
             request=run.request,
-            config=read_yaml_file(run.file(CONFIG)),
-            checklist=run.read(REVIEWED, Checklist) or run.read(CHECKLIST, Checklist) or [],
+            config=run.config,
+            planned=run.checklist or [],
             rounds=rounds,
-            unjudged=list(takewhile(run.has, (IMAGE.format(len(rounds), n) for n in count()))),
+            unjudged=[
+                f"rounds/{len(rounds)}/{path.name}" for path in sorted(run.path.glob(f"rounds/{len(rounds)}/*.png"))
+            ],
             result=run.read(RESULT, Result),
             events=read_trace(run),
+            fork_of=run.read(MANIFEST, dict).get("fork_of"),
         )
+
+    @property
+    def checklist(self) -> Checklist:
+        """The one that the best image answers to."""
+        return self.best.checklist if self.best else self.planned
+
+    @property
+    def items(self) -> Checklist:
+        """Those of every round, since a person's instructions change the checklist."""
+        return [*dict.fromkeys(own_items(item for round in self.rounds for item in round.checklist)), PROMPT_ITEM]
+
+    def blends(self, round: Round) -> list[dict[str, Any]]:
+        """How the editor's images became the round's."""
+        return [event for event in self.events if event["event"] == "blend" and event["file"] == round.image]
 
     @property
     def path(self) -> list[dict[str, Any]]:
@@ -59,7 +73,8 @@ class Story:
     @property
     def fault(self) -> dict[str, Any] | None:
         """The one that the run has not got past."""
-        return self.events[-1] if self.events and self.events[-1]["event"] == "fault" else None
+        last = [event["event"] for event in self.events[-2:]]
+        return self.events[-1] if last[-1:] == ["fault"] and last[0] != "withdrawn" else None
 
     @property
     def keep(self) -> str:
@@ -68,15 +83,15 @@ class Story:
     @property
     def finished(self) -> bool:
         """A run that is given more edits keeps its old result until it has a new one."""
-        return self.result is not None and len(self.result.rounds) == len(self.rounds) and not self.fault
+        return self.result is not None and self.result.rounds == self.rounds and not self.fault
 
     @property
     def headline(self) -> str:
         if self.result and self.finished:
-            return ENDINGS[self.result.stop_reason]
+            return self.result.ending
         return f"Stopped in {self.fault['node']}" if self.fault else "Not finished"
 
-    @property
+    @cached_property
     def best(self) -> Round | None:
         return kept_round(self.rounds, self.keep) if self.rounds else None
 
@@ -96,18 +111,21 @@ class Story:
             return "the loop is set to keep the last image"
         if any(round.steered for round in self.rounds[other.index : -1]):
             return "it is from before your instruction"
-        (follows, passes, finer), (best_follows, best_passes, best_finer) = (
-            other.evaluation.rank,
-            self.best.evaluation.rank,
-        )
-        if follows != best_follows:
+        if other not in rivals(self.rounds):
+            return "it was judged on another checklist or request"
+        rank, best = other.evaluation.rank, self.best.evaluation.rank
+        if rank.follows_prompt != best.follows_prompt:
             return "it does not follow the prompt, which counts before any other check"
-        if passes != best_passes:
-            return f"it passes fewer checks: {passes} against {best_passes}"
-        if finer != best_finer:
+        if rank.passed < best.passed:
+            return f"it passes fewer checks: {rank.passed} against {best.passed}"
+        if rank.not_failed != best.not_failed:
+            return "it fails more checks"
+        if rank.score != best.score:
             scored = any(verdict.score is not None for verdict in other.evaluation.verdicts)
             measure = "reward score" if scored else "chance of passing, by the judge's confidence,"
-            return f"it passes as many checks, but its mean {measure} is lower: {finer:.3f} against {best_finer:.3f}"
+            return (
+                f"it passes as many checks, but its mean {measure} is lower: {rank.score:.3f} against {best.score:.3f}"
+            )
         return "it ties, and a tie goes to the newer image"
 
 

@@ -18,22 +18,51 @@ Progress = Callable[[dict[str, Any]], None]
 _PROCESSORS: Any = [structlog.processors.TimeStamper("iso")]
 
 
+class Diverged(Exception):
+    """A step's inputs are not those of the work that its run's folder holds, so it needs a folder of its own."""
+
+
 class Step:
     """One node's work in a run. It hears what the backends report."""
 
-    def __init__(self, run: RunFolder, log: Any, progress: Progress) -> None:
+    def __init__(self, run: RunFolder, log: Any = None, progress: Progress = lambda _: None) -> None:
+        """With no `log`, the step only reads: it replays a finished run."""
         self.run, self.log, self.progress = run, log, progress
         self.usage = Usage()
         self._shown: list[tuple[Image, str]] = []
 
     def image(self, name: str) -> Image:
         """Load an image, remembering its name for the trace."""
-        self._shown.append((self.run.image(name), name))
-        return self._shown[-1][0]
+        return self.named(self.run.image(name), name)
+
+    def named(self, image: Image, name: str) -> Image:
+        self._shown.append((image, name))
+        return image
 
     def save_image(self, name: str, image: Image, seed: int) -> None:
         self.run.save_image(name, image)
         self._spend("image", Usage(images=1), file=name, seed=seed)
+
+    def once(self, name: str, kind: Any, compute: Callable[[], Any]) -> Any:
+        """The committed record, computed first if there is none."""
+        if (record := self.run.read(name, kind)) is None:
+            self.check_open()
+            record = compute()
+            self.run.write(name, record)
+        return record
+
+    def commit(self, name: str, kind: Any, record: Any) -> None:
+        """Store a record, unless the folder holds another in its place."""
+        if self.once(name, kind, lambda: record) != record:
+            raise Diverged
+
+    def check_open(self) -> None:
+        if self.log is None:
+            raise Diverged
+
+    def note(self, text: str) -> None:
+        """Something that the user should know. It goes into the result's `notes`."""
+        self.log.info("note", text=text)
 
     def on_call(self, sent: Sequence[Segment], reply: str, usage: Usage) -> None:
         self._spend("call", usage, sent=[self._describe(segment) for segment in sent], reply=reply)
@@ -63,6 +92,8 @@ def traced(run: RunFolder, node: str, round: int, progress: Progress) -> Iterato
         try:
             with listening(step):
                 yield step
+        except Diverged:
+            raise
         except BaseException as error:
             with suppress(OSError):  # the fault may be a full disk
                 log.info("fault", duration=time.perf_counter() - began, error=f"{type(error).__name__}: {error}")

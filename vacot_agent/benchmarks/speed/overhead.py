@@ -13,6 +13,7 @@ from vacot_agent.benchmarks.speed.cases import time_nodes
 from vacot_agent.benchmarks.speed.machine import Machine
 from vacot_agent.benchmarks.speed.models import picture
 from vacot_agent.checklist import Evaluation, Item, Verdict
+from vacot_agent.config import Config, Loop
 from vacot_agent.graphs import build_graph, make_checkpointer
 from vacot_agent.images import Size, png_bytes
 from vacot_agent.transcript import Transcript
@@ -44,7 +45,7 @@ def overhead(machine: Machine, references: int, reference_side: int, side: int) 
         for seed, path in enumerate(paths):
             picture((reference_side, reference_side), seed).save(path)
         saver = make_checkpointer(Path(folder, "threads.sqlite"))
-        graph = build_graph({"loop": {"max_edits": EDITS}}, generator=_Instant(image), checkpointer=saver)
+        graph = build_graph(Config(loop=Loop.plain(max_edits=EDITS)), generator=_Instant(image), checkpointer=saver)
         request = {"prompt": "a picture", "images": list(map(str, paths)), "size": (side, side)}
         start, plan, *rounds, stop = (seconds for _, seconds in time_nodes(graph, request, machine))
         saver.conn.close()

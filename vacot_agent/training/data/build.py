@@ -92,7 +92,7 @@ class Builder:
     def __init__(self, recipe: DataRecipe, out: Path) -> None:
         self.recipe, self.out = recipe, out
         self.config = Config(
-            generator=recipe.generator, reasoner=recipe.teacher, loop=Loop(candidates=recipe.negatives)
+            generator=recipe.generator, reasoner=recipe.teacher, loop=Loop.plain(candidates=recipe.negatives)
         )
         generator, self.teacher = make_backends(self.config)
         self.generator = Varied(generator, recipe.vary) if recipe.vary else generator

@@ -74,21 +74,21 @@ class Rollouts:
     def edit(self, request: dict[str, Any], window: int) -> Group | None:
         """Edits of the policy's own first image, or None if it finds no fault in that."""
         with self._planned(request) as state:
-            nodes = Nodes(generator=self.policy)
+            nodes = Nodes(Config(loop=Loop.plain()), self.policy)
             state |= nodes.generate(state)
             state |= nodes.evaluate(state)
             return None if state["rounds"][0].evaluation.satisfied else self._explore("edit", state, window)
 
     @contextmanager
     def _planned(self, request: Any) -> Iterator[State]:
-        nodes = Nodes(generator=self.policy)
+        nodes = Nodes(Config(loop=Loop.plain()), self.policy)
         with tempfile.TemporaryDirectory() as folder:
             state = nodes.start(request, {"configurable": {"run_dir": Path(folder)}})
             yield state | nodes.plan(state)
 
     def _explore(self, node: str, state: State, window: int | None) -> Group:
         explorer = Explorer(self.policy, self.exploration, window)
-        loop = Loop(candidates=1 if window is None else self.group_size)
+        loop = Loop.plain(candidates=1 if window is None else self.group_size)
         getattr(Nodes(Config(loop=loop), explorer, self.policy), node)(state)
         return explorer.group
 

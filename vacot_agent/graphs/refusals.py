@@ -1,0 +1,58 @@
+"""A refused edit ends a run with its best image so far. It is recorded, so the same words are not sent again."""
+
+import secrets
+from collections.abc import Callable
+
+from vacot_agent.errors import Refusal, RequestError
+from vacot_agent.graphs.state import State
+from vacot_agent.runs.folder import DECISION, REFUSAL, RESULT, RunFolder
+from vacot_agent.runs.records import Result
+from vacot_agent.runs.trace import Step
+
+
+class InstructionRefused(RequestError):
+    """The reasoner cannot check a person's instruction, such as one outside the practice world's language."""
+
+
+def surviving_refusal(state: State, step: Step, work: Callable[[], State]) -> State:
+    """Before the first judged image there is nothing to deliver, so a refusal is raised like any fault."""
+    rounds, name = state["rounds"], REFUSAL.format(len(state["rounds"]))
+    if state.get("refusal"):
+        return {}
+    try:
+        return work()
+    except (Refusal, InstructionRefused) as refusal:
+        if not rounds:
+            raise
+        result = step.run.read(RESULT, Result)
+        if result and rounds[-1].steered and not result.rounds[-1].steered and len(result.rounds) == len(rounds):
+            withdraw_edit(step.run, result)
+            step.log.info("withdrawn", text=str(refusal))
+            refusal.add_note("hint: the run's result is as it was. You can ask for an edit in other words.")
+            raise
+        if not step.run.has(name):
+            step.run.write(name, str(refusal))
+            step.log.info("refusal", text=str(refusal))
+        return {"refusal": str(refusal), "draft": None, "checklist": rounds[-1].checklist}
+
+
+def check_not_refused(state: State, step: Step) -> None:
+    if (refusal := step.run.read(REFUSAL.format(len(state["rounds"])), str)) is not None:
+        raise Refusal(refusal)
+
+
+def put_aside_round(run: RunFolder, index: int) -> None:
+    """Make room for another try at an unjudged round. What was paid for stays, under `abandoned/`."""
+    if (folder := run.path / "rounds" / str(index)).is_dir():
+        (run.path / "abandoned").mkdir(exist_ok=True)
+        folder.rename(run.path / "abandoned" / f"round-{index}-{secrets.token_hex(3)}")
+
+
+def withdraw_edit(run: RunFolder, result: Result) -> None:
+    """Take back the edit that a finished run was resumed for."""
+    last = result.rounds[-1]
+    put_aside_round(run, last.index + 1)
+    if last.decision:
+        run.write(DECISION.format(last.index), last.decision)
+    else:
+        run.file(DECISION.format(last.index)).unlink(missing_ok=True)
