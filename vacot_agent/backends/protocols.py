@@ -101,6 +101,10 @@ class LanguageReasoner(Reasoner):
     def evaluate(self, transcript: Transcript) -> Evaluation:
         return self.layout.evaluate(transcript, self.ask)
 
+    def instruct(self, transcript: Transcript) -> str:
+        """A fine-tune was never taught to hear what did not work."""
+        return self.layout.instruct(transcript, self.ask) if isinstance(self.layout, StockLayout) else ""
+
     def amend(self, transcript: Transcript, instruction: str) -> list[Item]:
         return self.layout.amend(transcript, instruction, self.ask)
 

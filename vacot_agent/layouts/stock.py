@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Literal
 
 from PIL.Image import Image
@@ -52,9 +53,14 @@ class StockLayout(Settings):
         evaluation = Evaluation(verdicts=list(map(_read_verdict, transcript.checklist, answers)))
         if evaluation.satisfied:
             return evaluation
-        [answer] = ask([self._instruction(transcript, evaluation.failures(transcript.checklist))])
-        instruction = normalize_mentions(Instruction.model_validate_json(answer.text).instruction.strip())
+        instruction = self.instruct(replace(transcript, evaluation=evaluation), ask)
         return Evaluation(verdicts=evaluation.verdicts, instruction=instruction)
+
+    def instruct(self, transcript: Transcript, ask: Ask) -> str:
+        """An edit instruction for the failures in `transcript.evaluation`."""
+        assert transcript.evaluation
+        [answer] = ask([self._instruction(transcript, transcript.evaluation.failures(transcript.checklist))])
+        return normalize_mentions(Instruction.model_validate_json(answer.text).instruction.strip())
 
     def amend(self, transcript: Transcript, instruction: str, ask: Ask) -> list[Item]:
         """One question, without images, asks what a person's instruction does to each item."""
