@@ -38,6 +38,7 @@ LEFT_OUT = {
     ("docs/graph.md", "graph LR|run.json"): "a diagram, and a folder's listing",
     ("docs/training.md", "records "): "a diagram",
     ("docs/paper.md", r"vacot8|omnicontext|prompts=|ours="): "run by tests/benchmarks/test_paper.py",
+    ("docs/judges.md", 'vacot eval judge|{"image"'): "run by tests/benchmarks/test_judge.py",
     ("docs/benchmarks.md", "vacot eval (omnicontext|geneval)"): "run by tests/benchmarks/test_paper.py",
     ("docs/backends.md", r"# collage|from collage|\[project"): "run by tests/backends/test_extending.py",
     ("docs/rewards.md", "from PIL|custom:"): "run by tests/rewards/test_reward.py",

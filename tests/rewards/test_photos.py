@@ -1,13 +1,14 @@
-"""DETR, DINOv2-small and CLIP with their published weights. The full measurement is benchmarks/identity.py."""
+"""DETR, DINOv2-small and CLIP with their published weights."""
 
-import json
+import random
 from pathlib import Path
 
 import pytest
+from PIL import Image, ImageOps
 
-from tests.commands import vacot_json
-from tests.rewards.fakes import BAG, RECIPE, REX, STRAY, TOM, picture, request
-from vacot_agent.benchmarks.identity import collage, read_photos
+from tests.rewards.fakes import request
+from vacot_agent.benchmarks.judge.cases import kind_of
+from vacot_agent.images import load_image
 from vacot_agent.rewards import Reward
 from vacot_agent.transcript import Transcript
 
@@ -17,7 +18,19 @@ needs_photos = pytest.mark.skipif(not PHOTOS.is_dir(), reason="needs the DreamBo
 
 @pytest.fixture(scope="module")
 def photos():
-    return read_photos(PHOTOS)
+    return {folder.name: list(map(load_image, sorted(folder.glob("*.jpg")))) for folder in sorted(PHOTOS.glob("*/"))}
+
+
+def collage(photos, subject, photo, index, seed):
+    """`photo` in a 2x2 picture with three subjects of other kinds. These and their places do not depend on `photo`."""
+    kinds = {name: kind_of(name, photos) for name in photos}
+    draw = random.Random(f"{kinds[subject]} {index} {seed}")
+    chosen = draw.sample(sorted(set(kinds.values()) - {kinds[subject]}), 3)
+    others = [draw.choice(photos[draw.choice([name for name in photos if kinds[name] == each])]) for each in chosen]
+    picture = Image.new("RGB", (768, 768))
+    for place, tile in zip(draw.sample(range(4), 4), [photo, *others], strict=True):
+        picture.paste(ImageOps.fit(tile, (384, 384)), (place % 2 * 384, place // 2 * 384))
+    return picture
 
 
 @pytest.fixture(scope="module")
@@ -44,14 +57,3 @@ def test_clip_prefers_the_prompts_subject_even_past_77_tokens(photos, reward):
         dog, teapot = reward.score(Transcript(f"{start}The corgi dog in image_1, a happy dog."), images)
         not_dog, is_teapot = reward.score(Transcript(f"{start}The clay teapot in image_1, a brown teapot."), images)
         assert dog.total > not_dog.total and is_teapot.total > teapot.total
-
-
-def test_the_benchmark_counts_triples_and_loses_those_that_it_cannot_tell_apart(tmp_path):
-    subjects = {"dog": REX, "dog2": STRAY, "cat": TOM, "cat2": TOM, "bag": BAG, "box": (0, 90, 220)}
-    for name, color in subjects.items():
-        (tmp_path / name).mkdir()
-        for seed in range(2):
-            picture(color, seed=seed).crop((0, 0, 64, 64)).save(tmp_path / name / f"{seed}.png")
-    (recipe := tmp_path / "recipe.yaml").write_text(json.dumps(RECIPE))
-    counts = vacot_json("eval", "identity", tmp_path, "--config", recipe, "--set", "copy_penalty=0")["counts"]
-    assert [counts[kind]["same_above_look_alike"] for kind in ("dog", "cat", "all")] == ["4/4", "0/4", "4/8"]

@@ -14,14 +14,16 @@ from vacot_agent.cli.common import (
     SeedOption,
     SetOption,
     command,
+    first_few,
     plain,
+    progress_bar,
     show_table,
 )
 from vacot_agent.errors import RequestError
 
 if TYPE_CHECKING:
     from vacot_agent.benchmarks.harness import Drawing
-    from vacot_agent.benchmarks.protocols import Benchmark, Judge, Table
+    from vacot_agent.benchmarks.protocols import Benchmark, Judge
 
 app = typer.Typer(help="Measure a config on a benchmark.", no_args_is_help=True, rich_markup_mode=None)
 
@@ -88,24 +90,37 @@ def geneval(
     return _run(benchmark, drawing, load_judge(judging), out)
 
 
-@app.command()
+@app.command("judge")
 @command
-def identity(
-    photos: Annotated[Path, typer.Argument(metavar="DIR", help="A folder of photos for each subject.")],
+def rate_judge(
+    folder: Annotated[
+        Path, typer.Argument(metavar="FOLDER", help="It has a labels.jsonl, or a folder of photos for each subject.")
+    ],
     config: ConfigOption = None,
     overrides: SetOption = None,
+    limit: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Only a sample of N subjects, half right and half wrong.")
+    ] = None,
     seed: SeedOption = None,
-    unnamed: Annotated[bool, typer.Option("--unnamed", help="Withhold each subject's kind from the detector.")] = False,
     as_json: JsonOption = False,
 ) -> dict[str, Any]:
-    """Does a reward know a subject from its look-alikes? --config names a reward recipe, `small` unless given."""
-    from vacot_agent.benchmarks.identity import measure
-    from vacot_agent.rewards import load_recipe
+    """How often a config's judge is wrong, on pictures whose answer is known. With no --config, the measurement."""
+    from vacot_agent.benchmarks.judge import benchmark
+    from vacot_agent.benchmarks.judge.cases import read_cases, sample
+    from vacot_agent.graphs.judge import Judge
 
-    counts = measure(photos, load_recipe(config or "small", overrides or []), seed or 0, unnamed)
-    rows: Table = [[name.replace("_", " "), *(each[name] for each in counts.values())] for name in counts["all"]]
-    show_table("Hits, of cases", [["", *counts], *rows])
-    return {"counts": counts}
+    cases = sample(read_cases(folder), limit, seed or 0) if limit else read_cases(folder)
+    judge = Judge.from_config(config, overrides or [])
+    benchmark.check_images(cases)
+    judge.check()
+    summary = benchmark.summarize(list(progress_bar("judging")(benchmark.run_trials(judge, cases), total=len(cases))))
+    show_table(f"{summary['pictures']:,} pictures judged", benchmark.table(summary))
+    for line in benchmark.totals(summary):
+        typer.echo(line)
+    reasons = [f"{count} not checked: {why}" for why, count in summary["why_not_checked"].items()]
+    for line in first_few(reasons, "--json"):
+        typer.echo(line)
+    return summary
 
 
 def _setup(
