@@ -1,4 +1,4 @@
-"""The shift and zoom that an editor gave to the whole picture, found by tracking points."""
+"""The shift and zoom that an editor gave to the whole picture, found by following points."""
 
 import cv2
 import numpy as np
@@ -11,6 +11,8 @@ Warp = np.ndarray  # (2, 3): from a place in the earlier picture to the same pla
 STILL: Warp = np.eye(2, 3)
 SIDE = 448  # points are tracked at this size
 FEWEST = 10  # points that must agree on a motion
+FURTHEST = 0.6  # of the picture: a longer way is a false match
+ALIGNED = 5.5  # a misfit below which no better motion is looked for
 CORNERS = np.array([[0, 0, 1], [1, 0, 1], [0, 1, 1], [1, 1, 1]]).T
 
 
@@ -65,15 +67,17 @@ def _track(old: np.ndarray, new: np.ndarray, points: np.ndarray, levels: int) ->
     return points[sure], there[sure]
 
 
-def _scene_motion(here: np.ndarray, there: np.ndarray) -> np.ndarray | None:
+def _scene_motion(here: np.ndarray, there: np.ndarray, rough: bool = False) -> np.ndarray | None:
     """A subject that was moved has a motion of its own. Of two, the scene's is the one whose points spread wider."""
+    # Rough matches are fitted with no stretch or shear, which a few wrong ones could otherwise supply.
+    estimate, tolerance = (cv2.estimateAffinePartial2D, 3.0) if rough else (cv2.estimateAffine2D, 0.7)
     motions = []
     while len(here) >= FEWEST and len(motions) < 2:
-        matrix, agree = cv2.estimateAffine2D(here, there, ransacReprojThreshold=0.7, maxIters=500)
+        matrix, agree = estimate(here, there, ransacReprojThreshold=tolerance)
         if matrix is None or agree.sum() < FEWEST:
             break
         motions.append((cv2.contourArea(cv2.convexHull(here[agree.ravel() > 0])) * agree.sum() ** 0.25, matrix))
-        apart = np.abs(here @ matrix[:, :2].T + matrix[:, 2] - there).max(1) > 2
+        apart = np.abs(here @ matrix[:, :2].T + matrix[:, 2] - there).max(1) > 3 * tolerance
         here, there = here[apart], there[apart]
     return max(motions, key=lambda motion: motion[0])[1] if motions else None
 
@@ -83,19 +87,44 @@ def _misfit(old: np.ndarray, new: np.ndarray) -> float:
     return float(np.minimum(cv2.blur(cv2.absdiff(old, new), (3, 3)), 8).mean())
 
 
+def _then(warp: Warp, motion: np.ndarray, size: Size) -> Warp:
+    """`warp`, corrected by a motion in pixels that was found after applying it."""
+    return warp @ _to_fractions(size) @ np.vstack([motion, [0, 0, 1]]) @ np.linalg.inv(_to_fractions(size))
+
+
+def _tracked(old: np.ndarray, new: np.ndarray, warp: Warp, pyramid: int) -> Warp | None:
+    # Weak corners count too, and few to a place, so that a soft background outvotes a detailed subject.
+    corners = cv2.goodFeaturesToTrack(old, 400, 0.0005, max(3, max(old.shape) / 28), blockSize=5)
+    found = None
+    for levels in () if corners is None else (pyramid, 1):  # a zoom blurs the first match, so a second refines it
+        motion = _scene_motion(*_track(old, warped(new, warp), corners.reshape(-1, 2), levels))
+        if motion is None:
+            break
+        found = warp = _then(warp, motion, size_of(old))
+    return found
+
+
+def _matched(old: np.ndarray, new: np.ndarray) -> Warp | None:
+    """Slower and coarser than tracking, but it copes with a long way and a strong zoom."""
+    sift = cv2.SIFT.create(500)
+    (here, one), (there, other) = (sift.detectAndCompute(picture, np.ones_like(picture)) for picture in (old, new))
+    if min(len(here), len(there)) < FEWEST:
+        return None
+    matches = cv2.BFMatcher(cv2.NORM_L2, crossCheck=True).match(one, other)
+    pairs = np.array([(here[match.queryIdx].pt, there[match.trainIdx].pt) for match in matches], np.float32)
+    motion = _scene_motion(pairs[:, 0].copy(), pairs[:, 1].copy(), rough=True)
+    return None if motion is None else _tracked(old, new, _then(STILL, motion, size_of(old)), pyramid=2)
+
+
 def find_warp(before: Planes, edited: Planes) -> Warp:
     """`STILL` unless a motion is found that makes the pictures agree better."""
     size = within(size_of(before), SIDE)
     old, new = (_detail(planes, size, max(size) / 12) for planes in (before, edited))
-    # Weak corners count too, and few to a place, so that a soft background outvotes a detailed subject.
-    corners = cv2.goodFeaturesToTrack(old, 500, 0.0005, max(3, max(size) / 28), blockSize=5)
-    if corners is None:
-        return STILL
-    warp, frame = STILL, _to_fractions(size)
-    for levels in (4, 1):  # a zoom blurs the first match, so the second starts from its result
-        motion = _scene_motion(*_track(old, warped(new, warp), corners.reshape(-1, 2), levels))
-        if motion is None:
+    best, misfit = STILL, _misfit(old, new)
+    for search in (lambda: _tracked(old, new, STILL, pyramid=4), lambda: _matched(old, new)):
+        warp = search()
+        if warp is not None and 0.1 / max(size) < travel(warp) < FURTHEST:
+            best, misfit = min((best, misfit), (warp, _misfit(old, warped(new, warp))), key=lambda pair: pair[1])
+        if warp is not None and misfit < ALIGNED:
             break
-        warp = warp @ frame @ np.vstack([motion, [0, 0, 1]]) @ np.linalg.inv(frame)
-    moved = travel(warp) * max(size) > 0.1
-    return warp if moved and _misfit(old, warped(new, warp)) < _misfit(old, new) else STILL
+    return best

@@ -24,6 +24,7 @@ class Limits:
     travel: float  # of a corner, as a share of the picture
     tint: float  # in levels
     area: float  # the share of the picture that changed
+    overhang: float = 0.04  # how far a change runs on beyond what the editor shows, where there is nothing to take
     spread: float = 1  # the share of a coarse grid's cells in which something changed
     grain: float = np.inf  # this and the rest are measured in `look`
     sharpening: tuple[float, float] = (-np.inf, np.inf)
@@ -31,12 +32,12 @@ class Limits:
     relighting: float = np.inf
 
 
-MENDING = Limits(travel=0.15, tint=32, area=0.85)  # only subjects were to change
+MENDING = Limits(travel=0.25, tint=40, area=0.9)  # only subjects were to change
 UNKNOWN = Limits(
-    travel=0.08, tint=14, area=0.65, spread=0.85, grain=3, sharpening=(0.4, 1.25), saturation=(0.7, 1.3), relighting=0.8
+    travel=0.13, tint=14, area=0.8, spread=0.85, grain=3, sharpening=(0.4, 1.25), saturation=(0.7, 1.3), relighting=0.7
 )
 # An edit is asked to do something. If it plainly changed no part, a slight change to the whole may be what was asked.
-ALONE = Limits(travel=0.02, tint=3, area=0.15, grain=2, sharpening=(0.8, 1.12), saturation=(0.88, 1.12), relighting=0.8)
+ALONE = Limits(travel=0.02, tint=3, area=0.15, grain=2, sharpening=(0.8, 1.12), saturation=(0.88, 1.12), relighting=0.7)
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,7 @@ class Comparison:
     tint: Tint
     change: np.ndarray  # boolean, at the size of the comparison
     plain: bool  # whether any of it stands well clear of the noise
+    overhang: float
     grain: float
     sharpening: float
     saturation: float
@@ -54,8 +56,8 @@ class Comparison:
         limits = MENDING if local else UNKNOWN if self.plain else ALONE
         return local is False or not (
             travel(self.warp) <= limits.travel
-            and self.tint.strength <= limits.tint
-            and self.change.mean() <= limits.area
+            and np.hypot(self.tint.strength / limits.tint, self.change.mean() / limits.area) <= 1  # the two add up
+            and self.overhang <= limits.overhang
             and (resized(self.change.astype(np.float32), (6, 6)) > 0.1).mean() <= limits.spread
             and self.grain <= limits.grain
             and limits.sharpening[0] <= self.sharpening <= limits.sharpening[1]
@@ -69,6 +71,12 @@ def keeps_pixels(old: Planes, new: Planes) -> bool:
     same = cv2.erode((largest(cv2.absdiff(old, new)) == 0).astype(np.uint8), np.ones((3, 3))) > 0
     detailed = largest(cv2.morphologyEx(old, cv2.MORPH_GRADIENT, np.ones((3, 3)))) > 0
     return bool(same.mean() > 0.97 or (same & detailed).sum() > 0.25 * detailed.sum())
+
+
+def _beyond(change: np.ndarray, seen: np.ndarray) -> np.ndarray:
+    """A change that runs up to the edge of the editor's view goes on to the picture's. This is how far, by pixel."""
+    unseen = depth(~seen)
+    return unseen * (depth(~change) <= unseen + 2)
 
 
 def compare(before: Planes, edited: Planes, trust: np.ndarray, tiny: bool) -> Comparison:
@@ -87,8 +95,17 @@ def compare(before: Planes, edited: Planes, trust: np.ndarray, tiny: bool) -> Co
     expected = tint.added(old)
     score = find_change(expected, replaced(new, ~seen, expected), scales, calm)
     change, plain = score > 0, bool(score.max() > PLAIN or (score > 0).mean() > PLAIN_AREA)
-    if not seen.all():  # a change that runs up to the edge of the editor's view goes on to the picture's
-        change |= ~seen & (depth(~change) <= depth(~seen) + 2)
+    beyond = _beyond(change, seen)
+    change |= beyond > 0
     change = change if tiny else solid(change, reach)
     light = relighting(old, new, seen) if change.mean() > LIT_AREA else 0
-    return Comparison(warp, tint, change, plain, *texture(old, new, seen & ~change), saturation(old, new, calm), light)
+    return Comparison(
+        warp,
+        tint,
+        change,
+        plain,
+        beyond.max() / max(size),
+        *texture(old, new, seen & ~change),
+        saturation(old, new, calm),
+        light,
+    )

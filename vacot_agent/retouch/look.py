@@ -37,18 +37,19 @@ def saturation(old: Planes, new: Planes, calm: np.ndarray) -> float:
     return float(((before * after).mean() + 1) / ((before * before).mean() + 1))
 
 
+def _unexplained(terms: np.ndarray, values: np.ndarray) -> float:
+    return float(np.square(values - terms @ np.linalg.lstsq(terms, values)[0]).sum())
+
+
 def relighting(old: Planes, new: Planes, seen: np.ndarray) -> float:
-    """The share of the difference that light which varies smoothly across the picture would explain."""
+    """Of the difference that no tint explains, the share that light varying smoothly across the picture would."""
     old, new, weight = _small(old, new, seen)
     y, x = (np.indices(weight.shape) / SIDE)[:, weight > 0.9]
-    before, after = (planes[weight > 0.9][:, :3] for planes in (old, new))
-    if len(before) < 100:
-        return 0
-    field = np.column_stack([x, y, x * x, x * y, y * y])
-    left = total = 0.0
-    for value, move, unclipped in zip(before.T, (after - before).T, (after < 250).T, strict=True):
-        terms = np.column_stack([np.ones_like(value), value, field * value[:, None]])[unclipped]
-        if len(terms) > 20:
-            fit = terms @ np.linalg.lstsq(terms, move[unclipped])[0]
-            left, total = left + np.square(move[unclipped] - fit).sum(), total + move[unclipped].var() * len(terms)
-    return 1 - left / total if total else 0
+    before, after = (planes[weight > 0.9][:, :3].T for planes in (old, new))
+    field = np.column_stack([np.ones_like(x), x, y, x * x, x * y, y * y])
+    by_tint = by_light = 1e-6
+    for value, result in zip(before, after, strict=True):
+        terms = np.column_stack([np.ones_like(value), field * value[:, None]])[result < 250]  # white gets no brighter
+        by_tint += _unexplained(terms[:, :2], result[result < 250])
+        by_light += _unexplained(terms, result[result < 250])
+    return 1 - by_light / by_tint
