@@ -21,6 +21,7 @@ Size = tuple[int, int]  # (width, height), as in Pillow
 MAX_PIXELS = 256_000_000
 MAX_SIDE = 2048  # longer sides are shrunk: no backend reads more of a reference
 SAME_SHAPE = 0.1  # pictures within this `shape_gap` differ by rounding, and are stretched to match rather than cropped
+STRETCH = 0.15  # a picture is stretched this far to be edited in a generator's nearest shape, and stretched back
 # Pillow would hand an EPS file to Ghostscript, so only these are tried. JPEG covers MPO.
 FORMATS = ["PNG", "JPEG", "WEBP", "AVIF", "TIFF", "GIF", "BMP", "JPEG2000", "PPM"]
 HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"mif1", b"msf1")

@@ -25,4 +25,5 @@ def tiny_pipeline(tmp_path_factory):
 
     with pytest.MonkeyPatch.context() as patch:  # Qwen enlarges every reference to a megapixel
         patch.setattr("diffusers.pipelines.qwenimage.pipeline_qwenimage_edit_plus.VAE_IMAGE_SIZE", 64 * 64)
+        patch.setattr("vacot_agent.backends.sizes.QWEN_AREA", 64 * 64)
         yield cache(lambda name: save_pipeline(name, tmp_path_factory.mktemp(name)))

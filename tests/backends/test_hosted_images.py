@@ -1,11 +1,15 @@
+import base64
+import io
 from dataclasses import replace
 
+import numpy as np
 import pytest
+from PIL import Image
 
 from tests.backends.server import Reply, candidate, encoded, error, gemini_image, picture
 from tests.backends.support import KEY, REQUEST, TO_EDIT, A, B, C, hearing, make
 from vacot_agent.backends.remote.openai_images import OpenAIGenerator
-from vacot_agent.errors import BackendError, RequestError
+from vacot_agent.errors import BackendError, Refusal, RequestError
 from vacot_agent.transcript import Transcript
 
 SIZE = (64, 64)
@@ -115,3 +119,72 @@ def test_failures_that_arrive_as_http_200(server, kind, reply, message):
     with pytest.raises(BackendError, match=message):
         draw(server, kind)
     assert len(server.requests) == 1
+
+
+@pytest.mark.parametrize(
+    ("reply", "refused"),
+    [
+        (Reply({"promptFeedback": {"blockReason": "OTHER"}}), True),
+        *((candidate(reason=reason), True) for reason in ("SAFETY", "IMAGE_PROHIBITED_CONTENT", "IMAGE_RECITATION")),
+        *((candidate(reason=reason), False) for reason in ("MAX_TOKENS", "NO_IMAGE", "IMAGE_OTHER")),
+    ],
+)
+def test_only_geminis_filters_are_refusals(server, reply, refused):
+    server.script = [reply]
+    with pytest.raises(BackendError) as raised:
+        draw(server, "gemini")
+    assert isinstance(raised.value, Refusal) == refused
+
+
+def sent(kind, image):
+    image.save(file := io.BytesIO(), "PNG")
+    data = base64.b64encode(file.getvalue()).decode()
+    inline = {"inlineData": {"mimeType": "image/png", "data": data}}
+    return Reply({"data": [{"b64_json": data}]}) if kind == "openai" else candidate(inline)
+
+
+@pytest.mark.parametrize("kind", ["openai", "gemini"])
+@pytest.mark.parametrize("rounded", [(296, 216), (288, 232)])
+def test_a_server_that_rounds_sizes_does_not_zoom_the_picture_in(server, kind, rounded):
+    image = Image.new("RGB", (296, 222))
+    image.paste("white", box := (20, 20, 276, 202))
+    server.script = [lambda request: sent(kind, request.images[-1].resize(rounded))] * 4
+    for _ in range(4):
+        image = draw(server, kind, replace(TO_EDIT, current=image), image.size)
+    assert image.convert("L").point(lambda value: value > 127).getbbox() == box
+
+
+@pytest.mark.parametrize("kind", ["openai", "gemini"])
+@pytest.mark.parametrize("size", [SIZE, (66, 64)])
+def test_transparency_is_kept(server, kind, size):
+    cutout = Image.new("RGBA", size)
+    cutout.paste("red", (16, 16, 48, 48))
+    server.script = [sent(kind, cutout)]
+    image = draw(server, kind)
+    assert (image.size, image.getpixel((0, 0))[3:], image.getpixel((32, 32))) == (SIZE, (0,), (255, 0, 0, 255))
+
+
+MASK = Image.fromarray(np.pad(np.full((64, 32), 255, np.uint8), ((0, 0), (0, 96))).repeat(2, 0))  # the left quarter
+MASKED = replace(TO_EDIT, current=Image.new("RGB", MASK.size, "red"), mask=MASK)
+
+
+def test_openai_is_sent_the_image_first_and_a_mask_with_holes(server):
+    draw(server, "openai", MASKED)
+    [request] = server.requests
+    current, *references, mask = request.images
+    assert (current.size, current.getpixel((0, 0))) == (SIZE, (255, 0, 0))
+    assert [image.tobytes() for image in references] == [A.tobytes(), B.tobytes()]
+    assert (mask.size, mask.getchannel("A").getbbox()) == (SIZE, (16, 0, 64, 64))
+    assert request.body["prompt"] == (
+        "Edit image 1: Use the hat in image 3.\nKeep everything else in image 1 as it is. "
+        "It was made for this: the dog in image 2 wears the hat in image 3"
+    )
+
+
+def test_vllm_omni_is_sent_a_white_mask_and_gemini_none(server):
+    draw(server, "openai", MASKED, mask_field="mask_image")
+    draw(server, "gemini", MASKED)
+    omni, gemini = server.requests
+    mask = Image.open(io.BytesIO(base64.b64decode(omni.body["mask_image"].removeprefix("data:image/png;base64,"))))
+    assert (mask.size, mask.getbbox(), len(omni.images), len(gemini.images)) == (SIZE, (0, 0, 16, 64), 3, 3)
+    assert gemini.body["contents"][0]["parts"][-1]["text"] == EDIT

@@ -50,7 +50,8 @@ class Brief:
         return [segment.content for segment in self.images if isinstance(segment.content, Image)]
 
 
-def write_brief(transcript: Transcript, image_name: str) -> Brief:
+def write_brief(transcript: Transcript, image_name: str, current_first: bool = False) -> Brief:
+    """`current_first` puts the image to edit before the references, and renumbers them in the text."""
     context = StockLayout().image_context(transcript)
     images = [segment for segment in context if isinstance(segment.content, Image)]
     texts: dict[str, str] = {
@@ -61,4 +62,6 @@ def write_brief(transcript: Transcript, image_name: str) -> Brief:
     if "\n" in transcript.prompt and any(item.check_type == "prompt" for item in own_items(transcript.checklist)):
         texts["prompt"] += f"\n{LATER_LINES}"  # a person's instructions follow the request, a line each
     text = EDIT.format(current=f"image_{len(images)}", **texts) if "instruction" in texts else texts["prompt"]
-    return Brief(images, re.sub(r"(?a)\bimage_(\d+)\b", lambda mention: image_name.replace("$n", mention[1]), text))
+    numbers = {str(n): str(n % len(images) + 1) for n in range(1, len(images) + 1)} if current_first else {}
+    text = re.sub(r"(?a)\bimage_(\d+)\b", lambda name: image_name.replace("$n", numbers.get(name[1], name[1])), text)
+    return Brief(images[-1:] + images[:-1] if current_first else images, text)

@@ -12,7 +12,7 @@ from vacot_agent.backends.findings import Finding, Memory
 from vacot_agent.backends.sizes import SizeRule
 from vacot_agent.checklist import Evaluation, Item, own_items
 from vacot_agent.errors import BackendError
-from vacot_agent.images import Size
+from vacot_agent.images import STRETCH, Size, shape_gap
 from vacot_agent.layouts import Layout, StockLayout
 from vacot_agent.settings import Settings
 from vacot_agent.transcript import Answer, Question, Transcript
@@ -80,8 +80,9 @@ class Generator(Backend, ABC):
         return SizeRule().choose(requested, shape)
 
     def crop_size(self, shape: Size) -> Size | None:
-        """The size at which to redraw a part of a picture that has this shape, or None if it edits only whole ones."""
-        return self.choose_size(None, shape, 1)
+        """The size at which to redraw a crop of `shape` pixels, or None if this generator cannot edit such a crop."""
+        size = self.choose_size(None, shape, 1)
+        return size if shape_gap(size, shape) < STRETCH else None
 
 
 class LanguageReasoner(Reasoner):

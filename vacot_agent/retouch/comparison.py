@@ -38,6 +38,7 @@ UNKNOWN = Limits(
 )
 # An edit is asked to do something. If it plainly changed no part, a slight change to the whole may be what was asked.
 ALONE = Limits(travel=0.02, tint=3, area=0.15, grain=2, sharpening=(0.8, 1.12), saturation=(0.88, 1.12), relighting=0.7)
+PALETTE = Limits(travel=0, tint=0.99, area=0.8)  # the colours of pixel art are never corrected
 
 
 @dataclass(frozen=True)
@@ -52,8 +53,8 @@ class Comparison:
     saturation: float
     relighting: float
 
-    def is_global(self, local: bool | None) -> bool:
-        limits = MENDING if local else UNKNOWN if self.plain else ALONE
+    def is_global(self, local: bool | None, tiny: bool) -> bool:
+        limits = PALETTE if tiny else MENDING if local else UNKNOWN if self.plain else ALONE
         return local is False or not (
             travel(self.warp) <= limits.travel
             and np.hypot(self.tint.strength / limits.tint, self.change.mean() / limits.area) <= 1  # the two add up

@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 from PIL import Image, ImageOps
 
-from vacot_agent.images import SAME_SHAPE, Size, shape_gap
+from vacot_agent.images import STRETCH, Size, shape_gap
 from vacot_agent.retouch.alignment import STILL, travel, warped
 from vacot_agent.retouch.comparison import MENDING, UNKNOWN, compare, keeps_pixels
 from vacot_agent.retouch.planes import Planes, depth, largest, resized, size_of, to_image, to_planes
@@ -66,13 +66,13 @@ def composite(
 ) -> tuple[Image.Image, bool]:
     """The blended picture, and whether the edit was global. `cuts` is given if `before` is a crop."""
     size, tiny = before.size, cuts is None and max(before.size) <= TINY
-    if shape_gap(size, edited.size) >= SAME_SHAPE:
+    if cuts is None and shape_gap(size, edited.size) >= STRETCH:
         edited = ImageOps.fit(edited, size, Image.Resampling.LANCZOS)
     if local is False and mask is None:
         return edited.resize(size, Image.Resampling.LANCZOS), True
     old, new = (to_planes(image, edited.mode == "RGBA") for image in (before, edited))
     weight = np.ones(size[::-1], np.float32) if mask is None else _inside(np.asarray(mask) >= 128, tiny)
-    trust = 1 - 0.7 * weight if mask else weight
+    trust = 1 - 0.5 * weight if mask else weight
     if cuts and any(cuts):  # the subject is in the middle of a crop, and the scene is around it
         from_cuts = _from_cuts(size, cuts)
         weight, trust = weight * _ramp(from_cuts / CUT_FEATHER), trust * (1 - 0.6 * _ramp(from_cuts / CUT_FEATHER - 1))
@@ -82,12 +82,12 @@ def composite(
         return _overlay(before, old, new, weight * change, NO_TINT), local is False or change.mean() > UNKNOWN.area
 
     found = compare(old, new, trust, tiny)
-    if not found.is_global(local):
+    if not found.is_global(local, tiny):
         new, weight = warped(resized(new, size), found.warp), weight * _around(found.change, size, tiny)
         return _overlay(before, old, new, weight, found.tint), False
     if mask is None and cuts is None:
         return edited.resize(size, Image.Resampling.LANCZOS), True
     # All of it is taken, but it must still meet the pixels around it.
     warp = found.warp if travel(found.warp) <= MENDING.travel else STILL
-    tint = found.tint if local and found.tint.strength <= MENDING.tint else NO_TINT
+    tint = found.tint if local and not tiny and found.tint.strength <= MENDING.tint else NO_TINT
     return _overlay(before, old, warped(resized(new, size), warp), weight, tint), True

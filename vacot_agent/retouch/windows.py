@@ -10,7 +10,7 @@ from vacot_agent.images import Size
 Window = tuple[int, int, int, int]  # left, top, right and bottom, in pixels
 
 MARGIN = 0.12  # on each side, as a share of the subject's mean side
-WIDEST = 2  # generators draw longer shapes badly
+WIDEST = 1.5  # every generator draws this shape, and a longer one costs more where the short side has a minimum
 SMALLEST = 64  # pixels a side: less shows a generator too little of the scene
 
 

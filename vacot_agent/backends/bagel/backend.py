@@ -1,28 +1,34 @@
 """BAGEL in both roles, from one set of weights."""
 
+import math
 import threading
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
+from PIL import ImageOps
 from PIL.Image import Image
 
 from vacot_agent.backends.bagel.card import EDITING, TEXT_TO_IMAGE, Card, Engine, Sampling, SideLimits, StepReuse
 from vacot_agent.backends.bagel.checkpoint import PUBLISHED, Checkpoint
+from vacot_agent.backends.bagel.patches import Limits, fit_size
 from vacot_agent.backends.events import report_call, report_progress
 from vacot_agent.backends.findings import Finding, Memory
 from vacot_agent.backends.local.loading import find_weights
 from vacot_agent.backends.protocols import BackendConfig, Generator, LanguageReasoner
-from vacot_agent.backends.sizes import SizeRule
+from vacot_agent.backends.sizes import SizeRule, grid, on_canvas, stretched
 from vacot_agent.errors import RequestError
 from vacot_agent.hardware import placement
 from vacot_agent.images import Size
-from vacot_agent.layouts import Layout
+from vacot_agent.layouts import Layout, StockLayout
 from vacot_agent.settings import Location
 from vacot_agent.transcript import Answer, Question, Transcript
 
 if TYPE_CHECKING:
     from vacot_agent.backends.bagel.pipeline import BagelPipeline
+
+CROP_SLACK = 1.15  # a crop whose short side is up to this many times the model's least is redrawn at that least
 
 
 class BagelConfig(Engine, Sampling, BackendConfig):
@@ -97,10 +103,50 @@ class Bagel(Generator, LanguageReasoner):
                     f"this checkpoint was trained on one size alone: the nearest size is {width}x{height}"
                 )
             return own
+        return self._sizes.choose(requested, shape)
+
+    def crop_size(self, shape: Size) -> Size | None:
+        """A size that the model reads as it is, and so one that it was trained to edit at."""
+        if not self._takes_any_context:
+            return None
+        least = self._limits[1]
+        scale = least / min(shape) if min(shape) <= CROP_SLACK * least else 1
+        return grid(self._reads, (round(shape[0] * scale), round(shape[1] * scale)))
+
+    @property
+    def _takes_any_context(self) -> bool:
+        """A checkpoint that was trained on our layout is shown only what it saw in training."""
+        return isinstance(self.layout, StockLayout) and self.card.any_size
+
+    @property
+    def _sizes(self) -> SizeRule:
         if self._pipeline:
-            return self._pipeline.sizes.choose(requested, shape)
+            return self._pipeline.sizes
         stride, side = self.checkpoint.latent_grid
-        return SizeRule(own, stride, stride * side).choose(requested, shape)
+        return SizeRule(self.card.size, stride, stride * side)
+
+    @property
+    def _limits(self) -> Limits:
+        longest, shortest = self.card.vae_size if self._pipeline else self.config.vae_size or self.card.vae_size
+        return min(longest, self._sizes.longest), min(shortest, self._sizes.longest)
+
+    def _reads(self, size: Size) -> Size:
+        return fit_size(size, self._limits, self._sizes.multiple)
+
+    def _padded(self, reference: Image, canvas: Size) -> Image:
+        """The encoder enlarges a narrow image until its short side is long enough, which would outgrow a crop."""
+        if not max(reference.size) <= max(canvas) < max(self._reads(reference.size)):
+            return reference
+        least = math.ceil(max(reference.size) * self._limits[1] / max(canvas))
+        return ImageOps.pad(reference, (max(reference.width, least), max(reference.height, least)), color="white")
+
+    def _on_canvas(self, transcript: Transcript, size: Size) -> tuple[Transcript, Size]:
+        if not self._takes_any_context:
+            return transcript, size
+        transcript, canvas = on_canvas(transcript, size, self._reads)
+        if transcript.current:
+            transcript = replace(transcript, references=[self._padded(one, canvas) for one in transcript.references])
+        return transcript, canvas
 
     def answer(self, questions: Sequence[Question]) -> list[Answer]:
         return self.pipeline.answer(questions)
@@ -114,15 +160,17 @@ class Bagel(Generator, LanguageReasoner):
         pixels never depend on what it was drawn beside."""
         import torch
 
+        transcript, canvas = self._on_canvas(transcript, size)
         segments, sampling = self.layout.image_context(transcript), self.sampling(transcript)
         report_call(segments)
         for seed in seeds:
-            yield from self.pipeline(
+            [image] = self.pipeline(
                 segments,
-                height=size[1],
-                width=size[0],
+                height=canvas[1],
+                width=canvas[0],
                 generator=torch.Generator().manual_seed(seed),
                 callback_on_step_end=lambda _, step, *__: report_progress(step + 1, sampling["num_inference_steps"]),
                 step_reuse=self.config.step_reuse,
                 **sampling,
             ).images
+            yield stretched(image, size, math.inf)

@@ -17,7 +17,7 @@ from vacot_agent.backends.events import report_call, report_progress
 from vacot_agent.backends.findings import Finding, Memory
 from vacot_agent.backends.local.loading import LocalConfig, check_fits, find_weights, loading, own_turn, read_json
 from vacot_agent.backends.protocols import Generator
-from vacot_agent.backends.sizes import SizeRule
+from vacot_agent.backends.sizes import Reader, SizeRule, enlarged, flux_reads, grid, on_canvas, qwen_reads, stretched
 from vacot_agent.errors import ConfigError, RequestError, require
 from vacot_agent.hardware import placement
 from vacot_agent.images import Size
@@ -32,6 +32,7 @@ class Family:
     image_name: str  # what the model was taught to call its nth image
     guidance: str | None  # the pipeline's argument for it
     arguments: Mapping[str, Any] = field(default_factory=dict)  # where the publisher's advice is not the default
+    reads: Reader = flux_reads
     needs_image: bool = False
     vision_encoder: bool = False  # whether its text encoder has an image processor
 
@@ -46,6 +47,7 @@ FAMILIES = {
         "Picture $n",
         "true_cfg_scale",
         {"num_inference_steps": 40, "negative_prompt": " "},  # with no negative prompt it does not guide
+        reads=qwen_reads,
         needs_image=True,
         vision_encoder=True,
     ),
@@ -91,11 +93,18 @@ class DiffusersGenerator(Generator):
 
     def choose_size(self, requested: Size | None, shape: Size | None, references: int) -> Size:
         self._check_images(references or shape is not None)
-        return SIZES.choose(requested, shape)
+        size = SIZES.choose(requested, shape)
+        if requested or max(read := grid(self._family.reads, size)) > SIZES.longest:
+            return size
+        return read
+
+    def crop_size(self, shape: Size) -> Size | None:
+        return grid(self._family.reads, enlarged(shape)) if max(shape) <= WIDEST * min(shape) else None
 
     def generate(self, transcript: Transcript, size: Size, seeds: Sequence[int]) -> Iterator[Image]:
         import torch
 
+        transcript, canvas = on_canvas(transcript, size, self._family.reads)
         brief = write_brief(transcript, self.config.image_name or self._family.image_name)
         self._check_images(len(brief.images))
         for seed in seeds:
@@ -103,14 +112,14 @@ class DiffusersGenerator(Generator):
                 [image] = self._pipeline(
                     prompt=brief.text,
                     image=[_acceptable(picture) for picture in brief.pictures] or None,
-                    width=size[0],
-                    height=size[1],
+                    width=canvas[0],
+                    height=canvas[1],
                     generator=torch.Generator().manual_seed(seed),
                     callback_on_step_end=_after_step,
                     **self._arguments(),
                 ).images
             report_call(brief.segments)
-            yield image
+            yield stretched(image, size, math.inf)
 
     def diagnose(self) -> Iterator[Finding | Memory]:
         device, dtype = placement(self.config)

@@ -1,15 +1,18 @@
 """The `gemini` generator: Google's image models, through `generateContent`."""
 
 import math
+import re
 from collections.abc import Iterable
 from typing import Any
+
+from PIL.Image import Image
 
 from vacot_agent.backends.briefs import Brief
 from vacot_agent.backends.events import report_call
 from vacot_agent.backends.remote.hosted_images import HostedGenerator, HostedImageConfig
 from vacot_agent.backends.remote.service import Provider
 from vacot_agent.backends.sizes import SizeRule
-from vacot_agent.errors import BackendError, RequestError
+from vacot_agent.errors import BackendError, Refusal, RequestError
 from vacot_agent.images import Size, shape_gap
 
 GEMINI = Provider(
@@ -20,6 +23,7 @@ MOST_IMAGES = 14
 TIERS = {"1K": 1024, "2K": 2048, "4K": 4096}
 RATIOS = [(1, 1), (2, 3), (3, 2), (3, 4), (4, 3), (4, 5), (5, 4), (9, 16), (16, 9), (21, 9)]
 SHAPE_TOLERANCE = 0.035  # its own sizes are this far from their ratios
+REFUSED = re.compile("SAFETY|PROHIBITED|BLOCKLIST|RECITATION|SPII|MODEL_ARMOR")  # finish reasons that name a filter
 
 
 class GeminiConfig(HostedImageConfig):
@@ -72,7 +76,7 @@ class GeminiGenerator(HostedGenerator):
             )
         return requested
 
-    def draw(self, brief: Brief, uploads: list[bytes], size: Size, seed: int) -> bytes:
+    def draw(self, brief: Brief, uploads: list[bytes], mask: Image | None, size: Size, seed: int) -> bytes:
         parts: list[dict[str, Any]] = []
         for number, file in enumerate(uploads, 1):
             label = self.config.image_name.replace("$n", str(number))
@@ -103,10 +107,11 @@ class GeminiGenerator(HostedGenerator):
         written = usage.get("candidates_token_count", 0) + usage.get("thoughts_token_count", 0)
         report_call(brief.segments, said, usage.get("prompt_token_count", 0), written)
         if response.prompt_feedback and (blocked := response.prompt_feedback.block_reason):
-            raise BackendError(f"{self.name} blocked the prompt or its images ({self.quote(blocked.value)})")
+            raise Refusal(f"{self.name} blocked the prompt or its images ({self.quote(blocked.value)})")
         reason = response.candidates[0].finish_reason if response.candidates else None
         if reason and reason.value != "STOP":
-            raise BackendError(f"{self.name} stopped without an image ({self.quote(reason.value)})")
+            failure = Refusal if REFUSED.search(reason.value) else BackendError
+            raise failure(f"{self.name} stopped without an image ({self.quote(reason.value)})")
         if files := [part.inline_data.data for part in parts if part.inline_data and part.inline_data.data]:
             return files[-1]
         if said:

@@ -1,26 +1,30 @@
 """The `openai` generator: OpenAI's Images API, which vLLM-Omni also speaks."""
 
+import base64
 import math
-from typing import Any
+from typing import Any, Literal
 
+from PIL import Image, ImageOps
 from pydantic import Base64Bytes, BaseModel
 
 from vacot_agent.backends.briefs import Brief
 from vacot_agent.backends.events import report_call
 from vacot_agent.backends.remote.hosted_images import HostedGenerator, HostedImageConfig
 from vacot_agent.backends.remote.openai_api import OpenAIConfig, OpenAIRemote
-from vacot_agent.backends.sizes import SizeRule
+from vacot_agent.backends.sizes import Reader, SizeRule, enlarged, flux_reads, grid, qwen_reads
 from vacot_agent.errors import BackendError, RequestError
-from vacot_agent.images import Size
+from vacot_agent.images import STRETCH, Size, png_bytes, shape_gap
 
 # The limits of OpenAI's own models.
 MOST_IMAGES, STEP, LONGEST, WIDEST = 16, 16, 3840, 3
 FEWEST_PIXELS, MOST_PIXELS = 655_360, 8_294_400
+READERS = {"qwen": qwen_reads, "flux": flux_reads}  # open models, by a word in their names
 
 
 class OpenAIGeneratorConfig(OpenAIConfig, HostedImageConfig):
     quality: str | None = None
     send_seed: bool | None = None  # left out: to every server but OpenAI's, which takes none
+    mask_field: Literal["mask", "mask_image"] = "mask"  # OpenAI's name for a mask, or vLLM-Omni's
 
 
 class _File(BaseModel):
@@ -56,10 +60,16 @@ def nearest_openai_size(size: Size) -> Size:
 class OpenAIGenerator(OpenAIRemote, HostedGenerator):
     Config = OpenAIGeneratorConfig
     config: OpenAIGeneratorConfig
+    takes_mask = True
+
+    @property
+    def reads(self) -> Reader | None:
+        return next((reads for word, reads in READERS.items() if word in self.config.model.lower()), None)
 
     def choose_size(self, requested: Size | None, shape: Size | None, references: int) -> Size:
         if not self.official:
-            return SizeRule(multiple=STEP).choose(requested, shape)
+            size = SizeRule(multiple=STEP).choose(requested, shape)
+            return size if requested or not self.reads else grid(self.reads, size)
         self.check_references(references, MOST_IMAGES)
         nearest = nearest_openai_size(requested or SizeRule(multiple=STEP).choose(None, shape))
         if requested and nearest != tuple(requested):
@@ -70,7 +80,15 @@ class OpenAIGenerator(OpenAIRemote, HostedGenerator):
             )
         return nearest
 
-    def draw(self, brief: Brief, uploads: list[bytes], size: Size, seed: int) -> bytes:
+    def crop_size(self, shape: Size) -> Size | None:
+        if self.reads:
+            return grid(self.reads, enlarged(shape))
+        if not self.official:
+            return super().crop_size(shape)
+        size = nearest_openai_size(enlarged(shape, FEWEST_PIXELS))
+        return size if shape_gap(size, shape) < STRETCH else None
+
+    def draw(self, brief: Brief, uploads: list[bytes], mask: Image.Image | None, size: Size, seed: int) -> bytes:
         config, images = self.config, self.client.images.with_raw_response
         seeded = not self.official if config.send_seed is None else config.send_seed
         optional = {"quality": config.quality, "seed": seed if seeded else None, **config.extra_body}
@@ -81,6 +99,11 @@ class OpenAIGenerator(OpenAIRemote, HostedGenerator):
         }
         if uploads:
             fields["image"] = [(f"image_{number}.png", file, "image/png") for number, file in enumerate(uploads, 1)]
+        if mask and config.mask_field == "mask":  # transparent where the image may change
+            holes = Image.merge("RGBA", [*Image.new("RGB", mask.size).split(), ImageOps.invert(mask)])
+            fields["mask"] = ("mask.png", png_bytes(holes), "image/png")
+        elif mask:  # white where it may change
+            fields["extra_body"]["mask_image"] = f"data:image/png;base64,{base64.b64encode(png_bytes(mask)).decode()}"
         reply = self.post(images.edit if uploads else images.generate, _Images, **fields)
         usage = reply.usage or _Usage()
         report_call(brief.segments, "", usage.input_tokens or 0, usage.output_tokens or 0)
