@@ -41,6 +41,9 @@ def amend(instruction, control="unaffected", **effects):
         ("make the sky green", {"sky": "changed"}, {"sky"}, set()),
         ("no, make it green", {"sky": "changed"}, {"sky"}, set()),
         ("write PEPSI instead of cola", {"logo": "changed"}, {"logo"}, set()),
+        ("make the mug say TEA", {"logo": "changed"}, {"logo"}, set()),
+        ("make the mug blue", {"logo": "removed"}, set(), set()),
+        ("give it a hat", {"sky": "changed", "logo": "changed"}, set(), set()),
         ("as a pencil sketch", {"style": "changed"}, {"style"}, set()),
     ],
 )

@@ -1,3 +1,4 @@
+import hashlib
 import json
 import math
 from dataclasses import replace
@@ -10,7 +11,7 @@ from tests.fakes import swatch
 from vacot_agent import BackendError, ConfigError, load_config
 from vacot_agent.backends import LanguageReasoner
 from vacot_agent.checklist import PROMPT_ITEM, Crop, Evaluation, Item, Verdict, freeze_checklist
-from vacot_agent.layouts import trained
+from vacot_agent.layouts import StockLayout, trained
 from vacot_agent.mentions import normalize_mentions
 from vacot_agent.transcript import Answer, Transcript
 
@@ -173,6 +174,20 @@ def test_a_requirement_has_its_own_question_and_later_lines_win():
     assert "the sign says SALE" in own and "red shop" not in own
     assert "make it blue" in whole and "only the later one counts" in whole
     assert "did not work:\n- fix the sign" in instruction and "it says SOLD" in instruction
+
+
+def test_wording_without_the_newer_sentences_gets_their_defaults():
+    config = load_config({"generator": {"layout": {"wording": {"instruction": "Mend $failures for $prompt"}}}})
+    parrot = Parrot({"generated": "a cat", "match": False}, {"instruction": "a dog"}, config=config.generator)
+    parrot.evaluate(Transcript("a dog", [], [PROMPT_ITEM], PHOTOS[0], tried=["draw a dog"]))
+    text = parrot.asked[-1].segments[-1].content
+    assert "- draw a dog" in text and text.endswith("Mend - the image follows the prompt: a cat for a dog")
+
+
+def test_the_stock_layout_is_stored_as_in_format_1_unless_a_newer_sentence_is_replaced():
+    assert hashlib.sha256(StockLayout().model_dump_json().encode()).hexdigest()[:16] == "672f8c708ff9ef58"
+    reworded = StockLayout(wording={"tried": "Not these: $instructions"})
+    assert StockLayout.model_validate_json(reworded.model_dump_json()) == reworded
 
 
 def test_wording_can_be_overridden():

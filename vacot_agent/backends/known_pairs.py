@@ -76,12 +76,11 @@ def _place_of(reasoner: Reasoner) -> Path | uuid.UUID:
     """The file of this judge's standings. A judge that no settings describe has none, and is known by its object."""
     if reasoner.config.kind == BackendConfig().kind or getattr(reasoner, "given_weights", False):
         return vars(reasoner).setdefault("_known_as", uuid.uuid4())
-    layout = getattr(reasoner, "layout", None)
     description = [
         VERSION,
         f"{type(reasoner).__module__}.{type(reasoner).__qualname__}",
         reasoner.config.model_dump(mode="json", exclude=OPERATIONAL - {"base_url", "device"}),
-        layout and layout.model_dump(mode="json"),
+        repr(getattr(reasoner, "layout", None)),  # with every sentence of its wording
         []
         if hasattr(reasoner, "url")
         else [_weights(getattr(reasoner.config, key, None), reasoner) for key in _MODELS],

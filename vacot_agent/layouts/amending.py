@@ -20,6 +20,8 @@ _ABOUT_STYLE = re.compile(
     r"styl|paint|watercolou?r|sketch|draw|cartoon|anime|comic|photo|realis|render|pixel|palette|monochrom"
     r"|black.and.white|gr[ae]yscale|sepia|pencil|\b(?:ink|oil|3d|art)\b"
 )
+_ABOUT_LETTERING = re.compile(r"logo|letter|writ|brand|label|\b(?:text|words?|says?|reads?|name|blank|plain)\b")
+_ADDS = re.compile(r"(?:(?:now|also|and|please),? )*(?:add|give)\b")
 _ABOUT_SCENE = re.compile(r"background|backdrop|setting|place|location|surroundings")
 _REMOVAL = r"remove|delete|erase|drop|lose|replace|swap|rid of|take (?:out|away)|leave out|instead of|without|no"
 _PREPOSITION = r"from|with|for|of|on|in|by|to|and|but|near|behind|beside|under|around"
@@ -33,25 +35,31 @@ def amend_items(items: Sequence[Item], effects: Sequence[Effect], instruction: s
         return [
             _changed(item, text) if item.check_type == "identity" and _names(text, item) else item for item in items
         ]
-    latest = next((item for item in reversed(items) if item.check_type == "prompt"), None)
+    flagged = {item: effect for item, effect in zip(items, effects, strict=True) if effect != "unaffected"}
     subjects = [item for item in items if item.check_type == "identity"]
-    flagged = [item for item, effect in zip(items, effects, strict=True) if effect != "unaffected"]
+    named = [item for item in subjects if _names(text, item)]
     # "Make it blue", or "the cup" for a mug, names no subject. The model is then believed if it picks just one.
-    meant = [item for item in subjects if _names(text, item)] or _only([item for item in subjects if item in flagged])
+    meant = [item for item in named if item in flagged] if named else _only([i for i in subjects if i in flagged])
+    gone = [item for item in meant if flagged[item] == "removed" and _removes(text, item)]
+    others = [item for item in flagged if item.check_type != "identity"]
+    gone += [item for item in others if _replaces(text, item, named, bool(gone))]
+    if not named and _POINTS_BACK.search(text.lower()) and not _ADDS.match(text.lower()):
+        latest = [item for item in items if item.check_type == "prompt"][-1:]
+        gone += [item for item in latest if item in flagged]
+        gone += _only([i for i in others if i.check_type == "attribute" and not _ABOUT_LETTERING.search(i.source)])
+    return [_changed(item, text) if item in meant else item for item in items if item not in gone]
 
-    def amended(item: Item, effect: Effect) -> Item | None:
-        if item not in flagged:
-            return item
-        if item.check_type == "identity":
-            gone = effect == "removed" and _removes(text, item)
-            return item if item not in meant else None if gone else _changed(item, text)
-        points_back = _POINTS_BACK.search(text.lower()) and not any(_names(text, subject) for subject in subjects)
-        follows = (
-            item == latest if item.check_type == "prompt" else item.check_type == "attribute" and len(flagged) == 1
-        )
-        return None if _names(text, item) or (points_back and follows) else item
 
-    return [kept for item, effect in zip(items, effects, strict=True) if (kept := amended(item, effect))]
+def _replaces(text: str, item: Item, named: Sequence[Item], subject_gone: bool) -> bool:
+    """To name a subject is not enough to undo its lettering, nor anything else while only adding to it."""
+    if subject_gone or item.check_type == "style":
+        return _names(text, item)
+    own = set(_stems(item.source)) - {stem for subject in named for stem in _stems(subject.source)}
+    if own & set(_stems(text)):
+        return True
+    if _ABOUT_LETTERING.search(item.source.lower()):
+        return bool(_ABOUT_LETTERING.search(text.lower()))
+    return not _ADDS.match(text.lower()) and _names(text, item)
 
 
 def _only(items: list[Item]) -> list[Item]:

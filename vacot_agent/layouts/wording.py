@@ -2,9 +2,13 @@
 
 from string import Template
 
-from pydantic import ValidationInfo, field_validator
+from pydantic import SerializerFunctionWrapHandler, ValidationInfo, field_validator, model_serializer
 
 from vacot_agent.settings import Settings, unknown
+
+# Stored scores, labels and batches are found by a hash of the judge's settings. These sentences are written out only
+# where a config replaces them, so that work stored in format 1, which lacks them, is not paid for again.
+_UNSTORED = {"close_up_label", "close_ups", "requirement", "later_lines", "tried", "amend"}
 
 
 class Wording(Settings):
@@ -78,6 +82,11 @@ class Wording(Settings):
             if name not in known:
                 raise ValueError(unknown("placeholder", name, known or ["none"]))
         return text
+
+    @model_serializer(mode="wrap")
+    def _stored(self, dump: SerializerFunctionWrapHandler) -> dict[str, str]:
+        usual = {name: Wording.model_fields[name].default for name in _UNSTORED}
+        return {name: text for name, text in dump(self).items() if text != usual.get(name)}
 
     def fill(self, name: str, **values: str) -> str:
         return Template(getattr(self, name)).safe_substitute(values)
