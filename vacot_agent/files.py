@@ -3,13 +3,22 @@
 import hashlib
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from vacot_agent.errors import RequestError
 
 DRAFT = ".draft-"
+FORMAT = 2  # of all that is stored
+
+
+def check_format(version: Any, what: object = "it") -> int:
+    """Every earlier format is read, and written again as the present one."""
+    if version not in range(1, FORMAT + 1):
+        raise RequestError(f"{what} has the format {version}, and this release reads {FORMAT}: upgrade vacot-agent")
+    return FORMAT
 
 
 def check_folder(path: Path, marker: str, what: str) -> None:
@@ -49,3 +58,16 @@ def put_aside(path: Path, folder: Path) -> Path:
     copy = folder / "replaced" / f"{path.stem}-{content_hash(path)}{path.suffix}"
     write_atomic(copy, path.read_bytes())
     return copy
+
+
+def sampled_hash(paths: Iterable[Path], blocks: int = 1024, block: int = 2**14) -> str:
+    """Of weights, which may be too large to read twice. A file of over 16 MiB is read at evenly spaced places."""
+    total = hashlib.sha256()
+    for path in paths:
+        with path.open("rb") as file:
+            size = path.stat().st_size
+            total.update(str(size).encode())
+            for start in range(0, size, max(block, size // blocks)):
+                file.seek(start)
+                total.update(file.read(block))
+    return total.hexdigest()[:16]

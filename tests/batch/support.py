@@ -1,7 +1,7 @@
 import csv
 import json
 
-from tests.fakes import HashPainter, ScriptedJudge, swatch
+from tests.fakes import HashPainter, ScriptedJudge, plain, swatch
 from vacot_agent.batch import Batch
 
 
@@ -23,7 +23,7 @@ class Studio:
 
     def batch(self, rows, script=(True,), loop=None, before=lambda: None, **options):
         self.painter, self.judge = HashPainter(before), ScriptedJudge(script)
-        config = {"loop": loop or {}}
+        config = plain(**loop or {})
         return Batch(self.write(rows), self.out, config, generator=self.painter, reasoner=self.judge, **options)
 
     @property

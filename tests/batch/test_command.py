@@ -10,8 +10,10 @@ from typer.testing import CliRunner
 
 from tests.backends.server import Server, completion, error
 from tests.batch.support import mugs
+from tests.commands import sets
 from vacot_agent import resume
 from vacot_agent.cli import app
+from vacot_agent.config import PLAIN
 from vacot_agent.sprites.sampling import sample_request
 
 KEY = "sk-test-0123456789"
@@ -31,7 +33,8 @@ def arguments(studio, rows, backends):
 
 def hosted(studio, server, rows):
     block = server.config("openai", api_key_env="TEST_KEY")
-    return arguments(studio, [row | {"size": "64x64"} for row in rows], {"generator": block, "reasoner": block})
+    backends = {"generator": block, "reasoner": block, "loop": PLAIN}
+    return arguments(studio, [row | {"size": "64x64"} for row in rows], backends)
 
 
 def vacot(*words):
@@ -65,14 +68,19 @@ def test_remote_rows_overlap_and_a_new_timeout_redoes_none(studio, server):
     assert resume(out["rows"][0]["run_dir"])["stop_reason"] == "satisfied"  # its config names the real backends
 
 
-def test_a_dry_run_counts_the_calls_of_the_longest_checklist(studio, server):
-    words = [*hosted(studio, server, mugs(1)), "--set", "loop.max_edits=1"]
+@pytest.mark.parametrize("tested", [False, True])
+def test_a_dry_run_counts_the_calls_of_the_longest_checklist_and_the_judges_test(studio, server, tested):
+    words = [*hosted(studio, server, mugs(1)), *sets(loop__max_edits=1, loop__test_judge=tested)]
     status, estimate = vacot(*words, "--dry-run")
     assert status == 0 and server.requests == []
     kept = [{"subject": name, "use": "subject", "changed": "", "lettering": "X", "same_as": "none"} for name in "abc"]
     server.script, server.judge = [completion(json.dumps({"keep": kept}))], lambda _: False
     vacot(*words)
-    assert (estimate["images"], estimate["reasoner_calls"]) == (draws(server), len(server.requests) - draws(server))
+    calls = len(server.requests) - draws(server)
+    if tested:  # a judge that fails the right pairs is not believed, so the second round, of 8 calls, never comes
+        assert estimate["reasoner_calls"] == calls + 8
+    else:
+        assert (estimate["images"], estimate["reasoner_calls"]) == (draws(server), calls)
 
 
 def test_a_killed_batch_goes_on_without_paying_twice(studio, server):

@@ -14,7 +14,7 @@ def read(studio, rows):
     (studio.folder / "photos").mkdir(exist_ok=True)
     swatch("blue").save(studio.folder / "photos/a, b.png")
     swatch("green").save(studio.folder / "c.png")
-    return list(read_shots(studio.write(rows), 0, ""))
+    return list(read_shots(studio.write(rows), 0))
 
 
 @pytest.mark.parametrize(

@@ -14,6 +14,7 @@ from tests.batch.support import mugs
 from tests.benchmarks.support import write_lines
 from tests.commands import vacot
 from vacot_agent.cli import app
+from vacot_agent.config import PLAIN
 
 # Each process is forked from one that has done the imports, which take seconds.
 PROCESSES = multiprocessing.get_context("forkserver")
@@ -53,8 +54,8 @@ def until(condition):
         time.sleep(0.01)
 
 
-def settings(studio, server, reasoner="reasoner", **more):
-    block = server.config("openai")
+def settings(studio, server, reasoner="reasoner"):
+    block, more = server.config("openai"), {"loop": PLAIN} if reasoner == "reasoner" else {}
     (path := studio.folder / "config.yaml").write_text(json.dumps({"generator": block, reasoner: block, **more}))
     return ["--config", path, "--out", studio.out]
 

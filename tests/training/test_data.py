@@ -9,7 +9,8 @@ from tests.conformance import CHECKPOINT
 from tests.training.tiny import LABELLING, dataset
 from vacot_agent import load_image
 from vacot_agent.backends.bagel import BagelPipeline
-from vacot_agent.errors import AccessError
+from vacot_agent.checklist import Evaluation, Verdict
+from vacot_agent.errors import AccessError, RequestError
 from vacot_agent.layouts import TrainedLayout
 from vacot_agent.sprites.backends import Checker, Painter
 from vacot_agent.sprites.records import write_records
@@ -232,3 +233,20 @@ def test_many_bad_records_fit_on_a_screen(records, tmp_path):
     records.write_text(records.read_text() + "{oops\n" * 100)
     shown = vacot("data", records, "--config", "nano-data", "--out", tmp_path / "out").stdout
     assert (shown.count("JSON object"), "and 80 more" in shown) == (20, True)
+
+
+def test_a_check_that_was_not_made_is_never_a_label(records, tmp_path, monkeypatch):
+    evaluate, first = Checker.evaluate, rows_of(records)[0]
+
+    def unsure(self, transcript):
+        evaluation = evaluate(self, transcript)
+        unmade = [Verdict(passed=None, reason="too small to tell"), *evaluation.verdicts[1:]]
+        return Evaluation(verdicts=unmade) if transcript.prompt == first["instruction"] else evaluation
+
+    monkeypatch.setattr(Checker, "evaluate", unsure)
+    [bad] = build(records, tmp_path / "out")["bad"]
+    assert "too small to tell" in bad["reason"] and len(read_examples(tmp_path / "out")) == 5
+    examples = tmp_path / "out/examples.jsonl"
+    examples.write_text(examples.read_text().replace('"passed":true', '"passed":null', 1))
+    with pytest.raises(RequestError, match="cannot be taught"):
+        read_examples(tmp_path / "out")

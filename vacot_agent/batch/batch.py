@@ -2,19 +2,19 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from vacot_agent.backends.protocols import Generator, Reasoner
 from vacot_agent.backends.remote.service import Remote
-from vacot_agent.batch.estimate import Estimate, most_calls
+from vacot_agent.batch.estimate import Estimate, judge_test_calls, most_calls
 from vacot_agent.batch.folder import BatchFolder
 from vacot_agent.batch.meter import Metered
 from vacot_agent.batch.results import BatchResult, RowResult, row_result, write_results
 from vacot_agent.batch.shots import Shot, Source, derived_seed, read_shots
-from vacot_agent.config import ConfigSource, identity_of, load_config, make_backends
+from vacot_agent.config import PLAIN, ConfigSource, load_config, make_backends
 from vacot_agent.errors import ConfigError, RequestError
 from vacot_agent.files import content_hash
 from vacot_agent.graphs import build_graph
@@ -22,7 +22,8 @@ from vacot_agent.graphs.compiled import Graph
 from vacot_agent.graphs.start import open_run, prepare
 from vacot_agent.jobs.folder import Jobs, telling
 from vacot_agent.jobs.runner import Job, Outcome, fingerprint, read_outcomes
-from vacot_agent.runs.folder import RESULT
+from vacot_agent.jobs.setups import Setup
+from vacot_agent.runs.folder import MANIFEST, RESULT, RunFolder
 from vacot_agent.runs.request import Request
 
 Rows = Iterator[tuple[Shot, Request | None]]
@@ -50,12 +51,16 @@ class Batch:
         if self.config.loop.review:
             raise ConfigError("a batch cannot stop to ask a person: turn loop.review off")
         self.generator, self.reasoner = make_backends(self.config, generator, reasoner)
+        own_reasoner = None if self.reasoner is self.generator else self.reasoner  # type: ignore[comparison-overlap]
+        self.setup = Setup(self.config, "backends", {"runs"}, generator=self.generator, reasoner=own_reasoner)
 
     @property
-    def setup(self) -> str:
-        """A fingerprint of the backends and the loop."""
-        loop = self.config.loop.model_dump(exclude_none=True)
-        return fingerprint([identity_of(self.generator), identity_of(self.reasoner), loop])
+    def setups(self) -> list[str]:
+        """Fingerprints of the backends and the loop: the present one, and then any that other releases gave them."""
+        versions = self.setup.versions(self.folder.path)
+        return [
+            fingerprint([each["generator"], each.get("reasoner", each["generator"]), each["loop"]]) for each in versions
+        ]
 
     def run(
         self,
@@ -69,8 +74,9 @@ class Batch:
         """
         rows, shots = self._read(), list[Shot]()
         self.folder.claim()
+        self.setup.save(self.folder.path)
         meter = Metered(self.generator, max_images)
-        work = partial(self._work, build_graph(self.config, generator=meter, reasoner=self.reasoner), meter)
+        work = partial(self._work, cache(partial(self._graph, meter)), meter)
         jobs = Jobs(_jobs(rows, shots), work, workers or self._workers(), stands=self._stands)
         tell = telling(lambda outcome: on_row(row_result(self.folder, _shot_of(outcome, shots), outcome)))
 
@@ -84,9 +90,8 @@ class Batch:
 
     def estimate(self) -> Estimate:
         """Check every row as its run would, images and size included. Nothing is written, and no model is called."""
-        self.folder.check()
-        outcomes, estimate = read_outcomes(self.folder.path), Estimate()
-        for shot, request in self._read():
+        rows, outcomes, estimate = self._read(), read_outcomes(self.folder.path), Estimate()
+        for shot, request in rows:
             attempts, outcome = self.folder.attempts(shot.id, shot.fingerprint), outcomes.get(shot.id)
             if request is None:
                 estimate.invalid.append(shot)
@@ -96,14 +101,18 @@ class Batch:
                 estimate.invalid.append(replace(shot, error=error))
             else:
                 estimate.add(*most_calls(request, attempts.run(number), self.config.loop, self.reasoner))
+        estimate.reasoner_calls += judge_test_calls(self.config.loop, self.reasoner) if estimate.to_do else 0
         return estimate
 
     def _read(self) -> Rows:
         """The first row is read at once, so that a file that cannot be used leaves no folder behind."""
-        rows = read_shots(self.source, self.seed, self.setup)
+        self.folder.check()
+        rows, outcomes = read_shots(self.source, self.seed, self.setups), read_outcomes(self.folder.path)
         if (first := next(rows, None)) is None:
             raise RequestError(f"{self.source if isinstance(self.source, str | Path) else 'the batch'} has no rows")
-        return chain([first], rows)
+        return (
+            (self.folder.recognised(shot, outcomes.get(shot.id)), request) for shot, request in chain([first], rows)
+        )
 
     def _workers(self) -> int:
         """A local model serves one caller at a time, so only waiting on a server is worth overlapping."""
@@ -122,17 +131,26 @@ class Batch:
     def _stands(self, outcome: Outcome) -> bool:
         return self.folder.holds(outcome) and not (self.redo_unsatisfied and outcome.data["row"]["failing"])
 
-    def _work(self, graph: Graph, meter: Metered, job: Job) -> dict[str, Any]:
+    def _graph(self, meter: Metered, without: tuple[str, ...]) -> Graph:
+        loop = self.config.loop.model_copy(update={step: PLAIN[step] for step in without})
+        return build_graph(self.config.model_copy(update={"loop": loop}), generator=meter, reasoner=self.reasoner)
+
+    def _work(self, graph: Callable[[tuple[str, ...]], Graph], meter: Metered, job: Job) -> dict[str, Any]:
         attempts, request = self.folder.attempts(job.id, job.fingerprint), job.payload
         if (number := attempts.due(self.redo_unsatisfied)) is not None:
             meter.take(0)  # or a plan would be paid for that no image can follow
             options = {"run_dir": attempts.run(number).path, "resume": True}
+            without = _steps_off(attempts.run(number))
             self._open(dict(request, seed=derived_seed(request.seed, number) if number else request.seed), options)
-            graph.invoke({}, {"configurable": options})
+            graph(without).invoke({}, {"configurable": options})
         run, result = attempts.best()
         self.folder.publish(job.id, run)
         row = {
             "failing": list(map(str, result.failing)),
+            "unchecked": {
+                str(item): verdict.reason for item, verdict in result.best.evaluation.unchecked(result.best.checklist)
+            },
+            "notes": [*([f"An edit was refused: {result.refusal}"] if result.refusal else []), *result.notes],
             "rounds": len(result.rounds),
             "attempts": len(attempts.finished()),
             "seed": run.request.seed,
@@ -142,13 +160,19 @@ class Batch:
         return {"run": folder, "result": content_hash(run.file(RESULT)), "row": row}
 
     def _open(self, request: dict[str, Any], options: dict[str, Any]) -> None:
-        """Here and not in the graph, so that the run's config names the real generator and `vacot resume` works."""
+        """Here and not in the graph, to tell a fault of this row's from one that every row would meet."""
         self.generator.check()
         self.reasoner.check()
         try:
             open_run(request, options, self.config, self.generator, self.reasoner)
         except ConfigError as error:  # the backends can run, so it is this row's: a HEIC photo, without its extra
             raise RequestError(str(error)) from None
+
+
+def _steps_off(run: RunFolder) -> tuple[str, ...]:
+    """A run goes on without the steps that it began without, as one from before they were added did."""
+    loop = run.config.get("loop", {}) if run.has(MANIFEST) else {}
+    return tuple(step for step, off in PLAIN.items() if step in loop and loop[step] == off)
 
 
 def _jobs(rows: Rows, shots: list[Shot]) -> Iterator[Job]:

@@ -2,12 +2,16 @@
 
 from dataclasses import dataclass, field
 
-from vacot_agent.backends.protocols import Reasoner
+from vacot_agent.backends.known_pictures import known_pictures
+from vacot_agent.backends.protocols import LanguageReasoner, Reasoner
+from vacot_agent.backends.wrapper import unwrapped
 from vacot_agent.batch.shots import Shot
-from vacot_agent.checklist import Checklist, freeze_checklist
+from vacot_agent.checklist import freeze_checklist, visual_items
 from vacot_agent.config import Loop
+from vacot_agent.graphs.rules import MOST_CROPS
+from vacot_agent.jobs.ranks import rank_and_world
 from vacot_agent.layouts import StockLayout
-from vacot_agent.runs.folder import CHECKLIST, IMAGE, ROUND, RunFolder
+from vacot_agent.runs.folder import IMAGE, ROUND, RunFolder
 from vacot_agent.runs.request import Request
 
 ITEMS_PER_REFERENCE = 6  # the stock plan keeps up to three things from an image, and the lettering on each
@@ -29,18 +33,33 @@ class Estimate:
         self.reasoner_calls += reasoner_calls
 
 
+def _is_stock(reasoner: Reasoner) -> bool:
+    """The stock layout asks about each reference, about each item, and for the instruction. Others ask once."""
+    return isinstance(getattr(reasoner, "layout", None), StockLayout)
+
+
 def most_calls(request: Request, run: RunFolder, loop: Loop, reasoner: Reasoner) -> tuple[int, int]:
     """Images and reasoner calls, if no check ever passes. What `run` already holds is not paid for again."""
-    references = len(request.images)
-    checklist = run.read(CHECKLIST, Checklist)
-    plans = checklist is None and request.checklist is None and loop.plan and references > 0
-    items = len(checklist or freeze_checklist(request.checklist or [], references))
-    # The stock layout asks about each reference, about each item, and for the instruction. Others ask once.
-    stock = isinstance(getattr(reasoner, "layout", None), StockLayout)
-    planning = plans * (references if stock else 1)
-    judging = items + plans * references * ITEMS_PER_REFERENCE + 1 if stock else 1
+    references, planned = len(request.images), run.checklist
+    checklist = planned or freeze_checklist(request.checklist or [], references)
+    plans = not planned and not visual_items(checklist) and loop.plan and references > 0
+    unknown = plans * references * ITEMS_PER_REFERENCE
+    planning = plans * (references if _is_stock(reasoner) else 1)
+    judging = len(checklist) + unknown + 1 if _is_stock(reasoner) else 1
+    # A local edit draws a crop for each failing subject.
+    crops = max(1, min(len(visual_items(checklist)) + unknown, MOST_CROPS)) if loop.local_edits else 1
 
     rounds = [index for index in range(loop.max_edits + 1) if not run.has(ROUND.format(index))]
     given = request.start_image is not None and 0 in rounds
-    drawn = [IMAGE.format(index, n) for index in rounds[given:] for n in range(loop.candidates)]
-    return sum(not run.has(name) for name in drawn), planning + (len(drawn) + given) * judging
+    drawn = [(index, IMAGE.format(index, n)) for index in rounds[given:] for n in range(loop.candidates)]
+    rewordings = loop.redraw * sum(index > 1 for index in rounds)  # after an edit that did not help
+    images = sum(crops if index else 1 for index, name in drawn if not run.has(name))
+    return images, planning + (len(drawn) + given) * judging + rewordings
+
+
+def judge_test_calls(loop: Loop, reasoner: Reasoner) -> int:
+    """The test on known pairs, which each rank may have to give once."""
+    if not (loop.test_judge and isinstance(unwrapped(reasoner), LanguageReasoner)):
+        return 0
+    calls = (len(picture.transcript.checklist) + 1 if _is_stock(reasoner) else 1 for picture in known_pictures())
+    return sum(calls) * rank_and_world()[1]

@@ -1,19 +1,20 @@
 """A batch's folder. Each version of a row, and each attempt at it, has a run's folder that is never removed."""
 
-from dataclasses import dataclass
-from itertools import count, takewhile
+from dataclasses import dataclass, replace
+from itertools import chain, count, takewhile
 from pathlib import Path
 
 from vacot_agent.backends.events import Usage
-from vacot_agent.batch.shots import file_name
+from vacot_agent.batch.shots import Shot, file_name
 from vacot_agent.files import content_hash, put_aside, write_atomic
 from vacot_agent.jobs.folder import JobFolder
 from vacot_agent.jobs.runner import Outcome
 from vacot_agent.runs.folder import FINAL, RESULT, RunFolder
+from vacot_agent.runs.index import INDEX
 from vacot_agent.runs.records import Result
 from vacot_agent.runs.trace import total_usage
 
-RESULTS, INDEX = "results.csv", "index.html"
+RESULTS = "results.csv"
 
 
 class BatchFolder(JobFolder):
@@ -45,6 +46,15 @@ class BatchFolder(JobFolder):
         sources = [final.parent for final in finals if content_hash(final) == shown]
         return not sources or run in sources
 
+    def recognised(self, shot: Shot, outcome: Outcome | None) -> Shot:
+        """The shot, under whichever of its fingerprints has work stored here."""
+        if not shot.earlier:
+            return shot
+        known = (shot.fingerprint, *shot.earlier)
+        recorded = [outcome.fingerprint] if outcome and outcome.fingerprint in known else []
+        begun = (each for each in known if self.attempts(shot.id, each).begun())
+        return replace(shot, fingerprint=next(chain(recorded, begun), shot.fingerprint), earlier=())
+
     def attempts(self, id: str, fingerprint: str) -> "Attempts":
         return Attempts(self.path / "runs" / file_name(id), fingerprint)
 
@@ -68,16 +78,17 @@ class Attempts:
     def best(self) -> tuple[RunFolder, Result]:
         """Ranked as a run ranks its rounds. One that a person has taken further comes first."""
 
-        def rank(attempt: tuple[RunFolder, Result]) -> tuple[bool, tuple[bool, int, float]]:
+        def rank(attempt: tuple[RunFolder, Result]) -> tuple[bool, tuple[float, ...]]:
             result = attempt[1]
-            return result.stop_reason == "user", result.rounds[result.best_round].evaluation.rank
+            return result.stop_reason == "user", result.best.evaluation.rank
 
         return max(((run, run.read(RESULT, Result)) for run in reversed(self.finished())), key=rank)
 
     def due(self, redo_unsatisfied: bool) -> int | None:
         """The number of the attempt to begin or to go on with, if there is one."""
         finished = len(self.finished())
-        return finished if not finished or (redo_unsatisfied and self.best()[1].stop_reason == "max_edits") else None
+        redo = finished and redo_unsatisfied and self.best()[1].stop_reason in ("max_edits", "refused")
+        return finished if not finished or redo else None
 
     def usage(self) -> Usage:
         return sum(map(total_usage, self.begun()), Usage())

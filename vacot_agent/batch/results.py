@@ -15,10 +15,10 @@ from vacot_agent.jobs.runner import Outcome
 from vacot_agent.runs.index import IndexEntry, write_index
 from vacot_agent.settings import Settings
 
-COLUMNS = ["id", "status", "image", "failing_checks", "error", "rounds", "attempts", "images", "input_tokens"]
-COLUMNS += ["output_tokens", "seed", "run", "prompt", "row"]
+COLUMNS = ["id", "status", "image", "failing_checks", "unchecked", "notes", "error", "rounds", "attempts", "images"]
+COLUMNS += ["input_tokens", "output_tokens", "seed", "run", "prompt", "row"]
 
-Status = Literal["satisfied", "unsatisfied", "error", "invalid", "pending"]
+Status = Literal["satisfied", "unverified", "unsatisfied", "error", "invalid", "pending"]
 
 
 class RowResult(Settings):
@@ -30,10 +30,21 @@ class RowResult(Settings):
     image: Path | None = None
     run_dir: Path | None = None  # of the attempt that `image` comes from, or of the one that is not finished
     failing: list[str] = []
+    unchecked: dict[str, str] = {}  # each check that was not made, and why
+    notes: list[str] = []  # what else its run has to say, such as that an edit was refused
     rounds: int | None = None
     attempts: int = 0
     seed: int | None = None
     usage: Usage = Usage()  # of all the attempts at the row as it now reads
+
+    @property
+    def unchecked_lines(self) -> list[str]:
+        return [f"{check} ({reason})" if reason else check for check, reason in self.unchecked.items()]
+
+    @property
+    def remarks(self) -> list[str]:
+        """What is worth saying of it, beside its error and its failing checks."""
+        return [*(f"not checked: {line}" for line in self.unchecked_lines), *self.notes]
 
 
 @dataclass(frozen=True)
@@ -65,7 +76,8 @@ def row_result(folder: BatchFolder, shot: Shot, outcome: Outcome | None) -> RowR
         outcome = None
     if outcome and outcome.error is None:
         row |= outcome.data["row"] | {"image": folder.image(shot.id), "run_dir": folder.path / outcome.data["run"]}
-        return RowResult(**row, status="unsatisfied" if row["failing"] else "satisfied")
+        status: Status = "unsatisfied" if row["failing"] else "unverified" if row.get("unchecked") else "satisfied"
+        return RowResult(**row, status=status)
     attempts = folder.attempts(shot.id, shot.fingerprint)
     if begun := attempts.begun():
         row |= {"run_dir": begun[-1].path, "attempts": len(begun), "usage": attempts.usage()}
@@ -80,7 +92,8 @@ def spreadsheet_text(value: object) -> str:
 
 def _cells(row: RowResult, folder: Path) -> list[str]:
     image, run = (path and path.relative_to(folder).as_posix() for path in (row.image, row.run_dir))
-    named = {"image": image, "run": run, "failing_checks": " | ".join(row.failing), "row": row.where}
+    lists = {"failing_checks": row.failing, "unchecked": row.unchecked_lines, "notes": row.notes}
+    named = {"image": image, "run": run, "row": row.where} | {key: " | ".join(lines) for key, lines in lists.items()}
     values = dict(row) | dict(row.usage) | named
     return [spreadsheet_text(values[column]) for column in COLUMNS]
 
@@ -89,7 +102,7 @@ def _entry(row: RowResult) -> IndexEntry:
     tokens = row.usage.input_tokens + row.usage.output_tokens
     notes = [f"{row.where}: {row.error}"] if row.error else row.failing
     values = {"rounds": row.rounds, "images": row.usage.images, "tokens": tokens}
-    return IndexEntry(row.id, row.status, row.prompt, row.image, row.run_dir, notes, values)
+    return IndexEntry(row.id, row.status, row.prompt, row.image, row.run_dir, notes, values, row.remarks)
 
 
 def write_results(result: BatchResult) -> None:

@@ -3,7 +3,7 @@
 import hashlib
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -11,6 +11,7 @@ from typing import Any
 
 from PIL.Image import Image
 
+from vacot_agent.checklist import Item
 from vacot_agent.errors import RequestError
 from vacot_agent.images import digest, load_image
 from vacot_agent.jobs.rows import Row, read_cell, read_rows
@@ -33,6 +34,7 @@ class Shot:
     prompt: str
     fingerprint: str = ""
     error: str | None = None  # why the row cannot be used
+    earlier: tuple[str, ...] = ()  # the fingerprints that other releases gave this same row
 
 
 def file_name(id: str) -> str:
@@ -92,8 +94,8 @@ def _request(row: Mapping[str, Any], folder: Path) -> Request:
             read_checklist_file(_locate(checklist, folder)) if named else read_cell(checklist, "checklist")
         )
     request = read_request(data)
-    images = [_locate(image, folder) for image in request.images]
-    return request.model_copy(update={"images": images, "start_image": _locate(request.start_image, folder)})
+    located = {key: _locate(getattr(request, key), folder) for key in ("start_image", "mask")}
+    return request.model_copy(update=located | {"images": [_locate(image, folder) for image in request.images]})
 
 
 @lru_cache(maxsize=256)  # rows tend to share references
@@ -102,16 +104,28 @@ def _file_digest(path: Path, _version: tuple[int, int]) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def _content(source: Any) -> str | None:
+def _content(source: Any, keep_alpha: bool = False) -> str | None:
     """What an image is, wherever it lies: a moved folder is the same batch, and a retouched photo is another row."""
     if source is None:
         return None
     if isinstance(source, bytes):
         return hashlib.sha256(source).hexdigest()
     if isinstance(source, Image) or not (path := Path(source)).is_file():
-        return digest(load_image(source))  # which says what is wrong with a path
+        return digest(load_image(source, keep_alpha=keep_alpha))  # which says what is wrong with a path
     stat = path.stat()
     return _file_digest(path, (stat.st_ctime_ns, stat.st_size))
+
+
+def _words(request: Request) -> dict[str, Any]:
+    """What a row says, in a form that no release changes: a field that is added later counts only where it is used."""
+
+    def phrases(item: Item) -> dict[str, Any]:
+        others = item.model_dump(exclude={"images", "changes"}, exclude_defaults=True)
+        return others | {"target": item.target_and_changes}
+
+    words = request.model_dump(exclude={"images", "start_image", "mask"}, exclude_defaults=True)
+    words |= {} if request.mask is None else {"mask": _content(request.mask, keep_alpha=True)}
+    return words | ({"checklist": list(map(phrases, request.checklist))} if request.checklist else {})
 
 
 def derived_seed(*parts: Any) -> int:
@@ -124,8 +138,9 @@ def _rows(source: Source) -> Iterator[Row]:
     return (row if isinstance(row, Row) else Row(f"row {n}", dict(row)) for n, row in enumerate(source, 1))
 
 
-def read_shots(source: Source, seed: int, setup: str) -> Iterator[tuple[Shot, Request | None]]:
-    """Each row, with its request if it can be used. `setup` is a fingerprint of the backends and the loop."""
+def read_shots(source: Source, seed: int, setups: Sequence[str] = ("",)) -> Iterator[tuple[Shot, Request | None]]:
+    """Each row, with its request if it can be used. `setups` are the fingerprints of the backends and the loop, the
+    present one first."""
     folder = Path(source).expanduser().parent if isinstance(source, str | Path) else Path()
     seen: dict[str, str] = {}
     for row in _rows(source):
@@ -137,9 +152,9 @@ def read_shots(source: Source, seed: int, setup: str) -> Iterator[tuple[Shot, Re
             request = _request(row.data, folder)
             if request.seed is None:
                 request = request.model_copy(update={"seed": derived_seed(seed, id)})
-            pictures = [_content(image) for image in (*request.images, request.start_image)]
+            content = _words(request), [_content(image) for image in (*request.images, request.start_image)]
         except (ValueError, OSError, RuntimeError) as error:  # pathlib raises all three for a path that cannot be one
             yield Shot(row.where, id, prompt, error=str(error).removeprefix("request: ")), None
         else:
-            words = request.model_dump(exclude={"images", "start_image"}, exclude_none=True)
-            yield Shot(row.where, id, prompt, fingerprint(setup, words, pictures)), request
+            present, *earlier = (fingerprint(setup, *content) for setup in setups)
+            yield Shot(row.where, id, prompt, present, earlier=tuple(earlier)), request

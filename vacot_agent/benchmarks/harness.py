@@ -21,7 +21,7 @@ from vacot_agent.images import load_image
 from vacot_agent.jobs.folder import JobFolder, Jobs, telling
 from vacot_agent.jobs.rows import Row
 from vacot_agent.jobs.runner import Job, Outcome, fingerprint
-from vacot_agent.runs.index import IndexEntry, write_index
+from vacot_agent.runs.index import INDEX, IndexEntry, write_index
 from vacot_agent.runs.request import read_request
 
 MANIFEST, SUMMARY, BATCH, SCORES, OFFICIAL = "benchmark.json", "summary.json", "batch", "scores", "official"
@@ -49,6 +49,8 @@ def run_benchmark(
     if judge:
         judge.check(benchmark.cases)
     rows = _draw(benchmark, drawing, folder, progress)
+    if judge:
+        judge.recall(folder.path / SCORES)
     gc.collect()  # a local judge needs the memory that the generator held
     jobs = list(map(_job, benchmark.cases, rows))
     tell = telling(lambda outcome: progress(f"{outcome.id}: {outcome.error or outcome.data['status']}"))
@@ -61,14 +63,15 @@ def run_benchmark(
     return folder.complete(judging or Jobs([], lambda _: {}), report, tell, even_if_stopped=True)
 
 
-def _claim(folder: JobFolder, **manifest: str) -> None:
+def _claim(folder: JobFolder, benchmark: str, setups: list[str]) -> None:
     """A folder holds one experiment, or its official layout would mix the images of two."""
     stored = folder.check()
-    if (folder.path / BATCH / "images").is_dir() and any(stored.get(key) != manifest[key] for key in manifest):
+    same = stored.get("benchmark") == benchmark and stored.get("setup") in setups
+    if (folder.path / BATCH / "images").is_dir() and not same:
         raise RequestError(
             f"{folder.path} holds the images of another benchmark, config, size or seed: give --out a new folder"
         )
-    folder.claim(**manifest)
+    folder.claim(benchmark=benchmark, setup=stored["setup"] if same else setups[0])
 
 
 def _draw(benchmark: Benchmark, drawing: Drawing, folder: JobFolder, progress: Progress) -> list[RowResult]:
@@ -83,8 +86,14 @@ def _draw(benchmark: Benchmark, drawing: Drawing, folder: JobFolder, progress: P
     backends: dict[str, Any] = {"generator": drawing.generator, "reasoner": drawing.reasoner}
     batch = Batch(map(row, benchmark.cases), folder.path / BATCH, drawing.config, seed=drawing.seed, **backends)
     batch.generator.choose_size(size, None, 0)
-    _claim(folder, benchmark=benchmark.name, setup=fingerprint(batch.setup, size, drawing.seed))
-    return batch.run(drawing.workers, on_row=lambda row: progress(f"{row.id}: {row.error or 'drawn'}")).rows
+    _claim(folder, benchmark.name, [fingerprint(setup, size, drawing.seed) for setup in batch.setups])
+
+    def drawn(row: RowResult) -> None:
+        for summary in (SUMMARY, INDEX):  # they are of the images before this one, and a stop would leave them so
+            (folder.path / summary).unlink(missing_ok=True)
+        progress(f"{row.id}: {row.error or 'drawn'}")
+
+    return batch.run(drawing.workers, on_row=drawn).rows
 
 
 def _job(case: Case, row: RowResult) -> Job:

@@ -57,6 +57,10 @@ class Judge(ABC, Generic[Spec]):
     def check(self, cases: Sequence[Case[Spec]]) -> None:
         """Raise a ConfigError now, not after hours of drawing."""
 
+    def recall(self, scores: Path) -> None:
+        """If another release stored this judge's scores in a subfolder of `scores`, take that name as `fingerprint`."""
+        return
+
     @abstractmethod
     def judge(self, case: Case[Spec], image: Image) -> Judgement:
         """It raises if it has no score to give."""

@@ -1,5 +1,6 @@
 """`vacot batch`: many requests from one file."""
 
+from collections import Counter
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -50,7 +51,7 @@ def batch(
 
 
 def _show_row(row: "RowResult") -> None:
-    detail = row.error or "; ".join(row.failing)
+    detail = row.error or "; ".join([*row.failing, *row.remarks])
     typer.echo(plain(f"{row.id}: {row.status}" + (f" ({detail})" if detail else "")), err=True)
 
 
@@ -59,6 +60,10 @@ def _show_result(result: "BatchResult") -> dict[str, Any]:
     for line in first_few([f"{row.where}: {row.error}" for row in failed], "results.csv"):
         typer.echo(line, err=True)
     typer.echo(result.summary)
+    reasons = Counter(reason for row in result.rows for reason in set(row.unchecked.values()))
+    counted = [f"Rows with a check that was not made: {count:,} ({why})" for why, count in reasons.most_common()]
+    for line in first_few(counted, "results.csv"):
+        typer.echo(line)
     if result.capped or result.counts["pending"]:
         typer.echo("It is not finished: run the same command again to go on.")
     typer.echo(plain(f"See results.csv and index.html in {result.folder}"))

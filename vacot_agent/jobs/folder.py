@@ -12,9 +12,9 @@ from filelock import FileLock
 
 from vacot_agent.backends.stopping import terminating
 from vacot_agent.errors import Halted, RequestError
-from vacot_agent.files import check_folder, write_atomic
+from vacot_agent.files import FORMAT, check_folder, check_format, write_atomic
 from vacot_agent.jobs.ranks import claim_gpus, wait_for_ranks
-from vacot_agent.jobs.runner import FORMAT, Job, Outcome, Work, check_format, read_outcomes, run_jobs
+from vacot_agent.jobs.runner import Job, Outcome, Work, read_outcomes, run_jobs
 from vacot_agent.settings import read_yaml_file
 
 Gathered = TypeVar("Gathered")

@@ -15,10 +15,10 @@ from filelock import FileLock, Timeout
 
 from vacot_agent.backends.stopping import StoppingPool
 from vacot_agent.errors import AccessError, ConfigError, Halted, RequestError, VacotError
+from vacot_agent.files import FORMAT, check_format
 from vacot_agent.jobs.jsonl import append, open_log, read_log
 from vacot_agent.jobs.ranks import rank_and_world
 
-FORMAT = 2
 LEDGER = "ledger"
 
 
@@ -48,11 +48,6 @@ class Outcome:
 
     def settles(self, fingerprint: str) -> bool:
         return self.error is None and self.fingerprint == fingerprint
-
-
-def check_format(version: Any, where: Path) -> None:
-    if version not in range(1, FORMAT + 1):
-        raise RequestError(f"{where} has the format {version}, and this release reads {FORMAT}: upgrade vacot-agent")
 
 
 def _outcome(line: dict[str, Any], path: Path) -> Outcome:

@@ -16,7 +16,7 @@ from vacot_agent.runs.report import REPORT
 
 INDEX, THUMBNAILS = "index.html", "thumbnails"
 SIDE = 192
-TONES = {"satisfied": "good", "unsatisfied": "warn", "error": "bad", "invalid": "bad"}
+TONES = {"satisfied": "good", "unverified": "warn", "unsatisfied": "warn", "error": "bad", "invalid": "bad"}
 TONES |= {"correct": "good", "wrong": "warn", "missing": "bad", "unreadable": "bad"}  # a benchmark's
 
 Cell = str | int | float | None
@@ -31,6 +31,7 @@ class IndexEntry:
     run_dir: Path | None = None
     notes: Sequence[str] = ()  # the failing checks, or an error
     values: Mapping[str, Cell] = field(default_factory=dict)  # further columns
+    remarks: Sequence[str] = ()  # what is no fault, such as a check that was not made
 
 
 def _link(target: Path, folder: Path) -> str:

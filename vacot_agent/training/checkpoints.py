@@ -11,10 +11,9 @@ from safetensors import safe_open
 from torch import Tensor
 
 from vacot_agent.backends.bagel.weights import save_tensors
-from vacot_agent.errors import ConfigError
+from vacot_agent.files import FORMAT, check_format
 from vacot_agent.training.ranks import Ranks, local
 
-FORMAT = 1
 STATE = "state.json"
 
 
@@ -43,8 +42,7 @@ def save_checkpoint(out: Path, state: dict[str, Any], tensors: dict[str, Tensor]
 def load_checkpoint(folder: Path, ranks: Ranks) -> tuple[dict[str, Any], dict[str, Tensor]]:
     """The state, and this rank's shard of each tensor, however many ranks wrote them."""
     state = json.loads((folder / STATE).read_bytes())
-    if state.pop("format") != FORMAT:
-        raise ConfigError(f"{folder} was written by a later release: upgrade vacot-agent")
+    check_format(state.pop("format"), folder)
     world = state.pop("world")
     with ExitStack() as stack:
         writers = [ranks.rank] if world == ranks.world else range(world)

@@ -126,5 +126,6 @@ class Student:
             draft.mkdir()
             weights.save_tensors(named, draft / ADAPTER)
             (draft / "adapter_config.json").write_text(json.dumps(config, indent=1))
-            card = self.pipeline.card.model_copy(update={"base": str(self.checkpoint.source)})
+            base = {"base": self.checkpoint.name, "base_hash": self.checkpoint.weights_hash}
+            card = self.pipeline.card.model_copy(update=base)
             (draft / CARD).write_text(card.model_dump_json(indent=1, exclude_none=True), "utf-8")

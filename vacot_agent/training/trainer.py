@@ -1,6 +1,5 @@
 """What SFT and GRPO share: the optimiser, the loop, checkpoints, resuming and the export."""
 
-import json
 import math
 import shutil
 import time
@@ -12,42 +11,32 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from vacot_agent.errors import BackendError, ConfigError, RequestError, require
-from vacot_agent.files import DRAFT, check_folder, write_atomic
+from vacot_agent.errors import BackendError, require
+from vacot_agent.files import DRAFT
 from vacot_agent.jobs.jsonl import read_log
 from vacot_agent.jobs.runner import exclusive
 from vacot_agent.training.checkpoints import checkpoints_in, load_checkpoint, save_checkpoint
 from vacot_agent.training.metrics import METRICS, Metrics
 from vacot_agent.training.ranks import Ranks, launched, local, whole
-from vacot_agent.training.recipe import ADJUSTABLE, Optimizer, Recipe
+from vacot_agent.training.recipe import Optimizer
+from vacot_agent.training.resuming import AnyRecipe, Inputs, check_inputs, record_origin, resumed
 from vacot_agent.training.student import Student
 
-RECIPE = "recipe.json"
 Measure = Callable[[], dict[str, float]]
 
 
-def _check_resumable(settings: dict[str, Any], out: Path) -> None:
-    check_folder(out, RECIPE, "training")
-    if checkpoints_in(out):
-        before = json.loads((out / RECIPE).read_bytes())
-        if changed := sorted(key for key in before.keys() - ADJUSTABLE if before[key] != settings.get(key)):
-            raise ConfigError(f"{out} holds a run with another `{changed[0]}`: restore that, or give a new --out")
-    elif (out / "export").exists():
-        raise RequestError(f"{out} holds a trained model, and no checkpoint to go on from: give a new --out")
-
-
 @contextmanager
-def training_run(recipe: Recipe, out: Path) -> Iterator[Ranks]:
-    """Join the ranks, and claim `out`: a new folder, or one where this same recipe was being trained."""
-    settings = recipe.model_dump(mode="json")
+def training_run(asked: AnyRecipe, inputs: Inputs, out: Path) -> Iterator[tuple[AnyRecipe, Ranks]]:
+    """Join the ranks, and claim `out`: a new folder, or one where this same run was being trained."""
     require("tensorboard", "train")  # now, and not after the model has been fetched and loaded
-    _check_resumable(settings, out)
+    recipe = resumed(asked, out)
+    check_inputs(inputs, out)
     with launched(recipe.device) as ranks, exclusive(out / ".lock", out) if ranks.first else nullcontext():
         if ranks.first:
-            write_atomic(out / RECIPE, json.dumps(settings, indent=1))
+            record_origin(asked, recipe, inputs, out)
             for draft in out.glob(f"{DRAFT}*/"):  # a kill may have left most of an export
                 shutil.rmtree(draft)
-        yield ranks
+        yield recipe, ranks
 
 
 def learning_rate(settings: Optimizer, step: int, max_steps: int) -> float:

@@ -1,11 +1,15 @@
 """What a checkpoint records about itself, so that it runs as it was trained."""
 
+import re
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, Field, PositiveFloat, PositiveInt
+from pydantic import AfterValidator, Field, PositiveFloat, PositiveInt, model_validator
 
+from vacot_agent.files import FORMAT, check_format
 from vacot_agent.layouts import Layout, StockLayout
 from vacot_agent.settings import Location, Settings
+
+FORMAT_1_NANO = "a027a09c6ad02eb2"  # the hash of the weights that `nano` had then
 
 
 def _longest_first(limits: tuple[int, int]) -> tuple[int, int]:
@@ -72,7 +76,7 @@ class Engine(Settings):
 class Card(Settings):
     """`vacot.json`. The defaults describe the published weights, which have no card."""
 
-    format: Literal[1] = 1
+    format: int = FORMAT
     layout: Layout = StockLayout()
     vae_size: SideLimits = (1024, 512)
     vit_size: SideLimits = (980, 224)
@@ -80,3 +84,16 @@ class Card(Settings):
     any_size: bool = True  # false for a model that has only ever seen `size`
     sampling: Sampling = Sampling()
     base: Location | None = None  # where the files that this folder lacks are
+    base_hash: str | None = Field(None, pattern="^[0-9a-f]+$")  # of the weights that an adapter was trained on
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_format(cls, data: Any) -> Any:
+        """Format 1 named `nano` by the path at which the package was installed."""
+        if not isinstance(data, dict):
+            return data
+        if data.get("format") == 1 and re.search(r"[/\\]vacot_agent[/\\]sprites[/\\]nano$", str(data.get("base"))):
+            data = data | {"base": "nano", "base_hash": FORMAT_1_NANO}
+        return (
+            data | {"format": check_format(data.get("format", 1))} | ({} if data.get("base") else {"base_hash": None})
+        )

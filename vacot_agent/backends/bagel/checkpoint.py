@@ -11,11 +11,13 @@ from typing import Any
 from vacot_agent.backends.bagel.card import Card
 from vacot_agent.backends.local.loading import tensor_shapes
 from vacot_agent.errors import BackendError, ConfigError, first_line
+from vacot_agent.files import sampled_hash
 from vacot_agent.settings import parse
 
 PUBLISHED = "ByteDance-Seed/BAGEL-7B-MoT"
 PUBLISHED_PARAMETERS = 14_700_000_000
 NANO = Path(__file__).parents[2] / "sprites" / "nano"
+EARLIER_NANOS = NANO / "earlier"  # a folder for each, named by its `weights_hash`
 
 CARD, ADAPTER, VAE = "vacot.json", "adapter_model.safetensors", "ae.safetensors"
 # A young EMA copy is still mostly the model that training started from, so the plain weights come first.
@@ -51,9 +53,14 @@ class Checkpoint:
     base_name: str | None = None
 
     @classmethod
-    def find(cls, name: str | Path, base: str | Path | None = None) -> "Checkpoint":
-        """A folder, a hub id, or `nano`. `base` supplies the files that a bare fine-tune lacks."""
-        folder = NANO if name == "nano" else Path(name).expanduser()
+    def find(cls, name: str | Path, base: str | Path | None = None, weights_hash: str | None = None) -> "Checkpoint":
+        """A folder, a hub id, or `nano`. `base` supplies the files that a bare fine-tune lacks.
+
+        `weights_hash` asks for the `nano` of an earlier release, on which something was trained.
+        """
+        folder = Path(name).expanduser()
+        if name == "nano":
+            folder = earlier if weights_hash and (earlier := EARLIER_NANOS / weights_hash).is_dir() else NANO
         if folder.is_dir():
             return cls(folder.resolve(), str(base) if base else None)
         if isinstance(name, Path) or folder.exists() or not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name):
@@ -69,7 +76,7 @@ class Checkpoint:
     def base(self) -> "Checkpoint | None":
         """The reference trainer saves weights alone, and those go with the published files."""
         name = self.base_name or self.card.base or (None if self._own(CONFIGS[0]) else PUBLISHED)
-        base = Checkpoint.find(name) if name else None
+        base = Checkpoint.find(name, weights_hash=self.card.base_hash) if name else None
         return None if base and base.source == self.source else base
 
     @cached_property
@@ -77,6 +84,11 @@ class Checkpoint:
         if path := next(filter(None, map(self._own, WEIGHTS)), None):
             return path
         if self._own(ADAPTER) and self.base:
+            if self.card.base_hash and self.card.base_hash != self.base.weights_hash:
+                raise ConfigError(
+                    f"{self.source} was trained on other weights than {self.base.name} has now: give the model that it "
+                    f"was trained on as `base`, or remove `base_hash` from its {CARD} to use these anyway"
+                )
             return self.base.weights
         raise ConfigError(f"{self.source} is not a BAGEL checkpoint: it has no {' or '.join(WEIGHTS)}")
 
@@ -85,6 +97,20 @@ class Checkpoint:
         """The LoRA files to add to `weights`."""
         adapter = self._own(ADAPTER)
         return [*self.base.adapters, adapter] if adapter and self.base and not any(map(self._own, WEIGHTS)) else []
+
+    @property
+    def name(self) -> str:
+        """What `find` knows it by, wherever this package is installed."""
+        return "nano" if NANO in (self.source, *Path(self.source).parents) else str(self.source)
+
+    @cached_property
+    def weights_hash(self) -> str:
+        return sampled_hash([self.weights, *self.adapters])
+
+    @property
+    def local_hash(self) -> str | None:
+        """`weights_hash`, unless that would fetch the weights."""
+        return self.weights_hash if self._is_local else None
 
     def file(self, name: str) -> Path:
         if path := self._own(name):

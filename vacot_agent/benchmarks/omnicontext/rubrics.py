@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from pathlib import Path
 from statistics import fmean
 from typing import Annotated
 
@@ -15,9 +16,10 @@ from vacot_agent.batch.batch import REMOTE_WORKERS
 from vacot_agent.benchmarks.omnicontext.benchmark import Request
 from vacot_agent.benchmarks.protocols import Case, Judge, Judgement
 from vacot_agent.checklist import Verdict, cover_references, freeze_checklist
-from vacot_agent.config import ReasonerConfig, identity_of, load_config, make_backend
+from vacot_agent.config import Config, ReasonerConfig, load_config, make_backend
 from vacot_agent.images import load_image
 from vacot_agent.jobs.runner import fingerprint
+from vacot_agent.jobs.setups import Setup, Version
 from vacot_agent.layouts.replies import Reply
 from vacot_agent.settings import Settings, load_settings
 from vacot_agent.transcript import Question, Segment, Transcript
@@ -95,16 +97,26 @@ def _by_checklist(reasoner: Reasoner, transcript: Transcript) -> list[Mark]:
     return [mark(following), mark([verdict for item, verdict in pairs if item.check_type != "prompt"])]
 
 
+def _fingerprint(setup: Version) -> str:
+    return fingerprint(setup["reasoner"], FRAME, FOLLOWING, CONSISTENCY, SETTING)
+
+
 class ReasonerJudge(Judge[Request]):
     def __init__(self, reasoner: Reasoner) -> None:
         self.reasoner = reasoner
         method = "a rubric" if isinstance(reasoner, LanguageReasoner) else "a checklist"
         self.name = f"{getattr(reasoner.config, 'model', reasoner.config.kind)}, with {method}"
-        self.fingerprint = fingerprint(identity_of(reasoner), FRAME, FOLLOWING, CONSISTENCY, SETTING)
+        self.setup = Setup(Config(), "backends", {"generator", "loop", "runs"}, reasoner=reasoner)
+        self.fingerprint = _fingerprint(self.setup.current)
         self.workers = REMOTE_WORKERS if isinstance(reasoner, Remote) else 1
 
     def check(self, cases: Sequence[Case[Request]]) -> None:
         self.reasoner.check()
+
+    def recall(self, scores: Path) -> None:
+        names = list(map(_fingerprint, self.setup.versions(scores)))
+        self.fingerprint = next((name for name in names if (scores / name).is_dir()), names[0])
+        self.setup.save(scores)
 
     def judge(self, case: Case[Request], image: Image) -> Judgement:
         transcript = Transcript(case.prompt, [load_image(source) for source in case.references()], current=image)

@@ -20,15 +20,16 @@ from pydantic import Field, NonNegativeInt, PositiveInt
 from vacot_agent.backends import Generator, Reasoner
 from vacot_agent.backends.wrapper import Wrapper
 from vacot_agent.checklist import PROMPT_ITEM, Evaluation, Item, cover_references
-from vacot_agent.config import Config, GeneratorConfig, Loop, ReasonerConfig, identity_of, make_backends
-from vacot_agent.errors import RequestError
+from vacot_agent.config import Config, GeneratorConfig, Loop, ReasonerConfig, make_backends
+from vacot_agent.errors import Refusal, RequestError
 from vacot_agent.files import put_aside, write_atomic
 from vacot_agent.graphs import Nodes, State
 from vacot_agent.images import Size, load_image
 from vacot_agent.jobs.folder import JobFolder, Jobs, Track, untracked
 from vacot_agent.jobs.jsonl import read_log
 from vacot_agent.jobs.runner import Job, Outcome, fingerprint
-from vacot_agent.runs.folder import RunFolder
+from vacot_agent.jobs.setups import Setup, Version
+from vacot_agent.runs.folder import MANIFEST, RunFolder
 from vacot_agent.runs.records import Candidate, Draft
 from vacot_agent.runs.request import read_request
 from vacot_agent.settings import Settings, parse
@@ -58,6 +59,7 @@ class Varied(Wrapper):
     def __init__(self, generator: Generator, choices: dict[str, list[Any]]) -> None:
         super().__init__(generator)
         self.choices, self.base = choices, generator.config
+        self.config = self.Config()  # no one block describes what it draws, so a run records none
         self.lock = threading.Lock()
         for key, values in choices.items():
             for value in values or [values]:
@@ -88,6 +90,12 @@ class SeesTarget(Wrapper):
         return self.backend.evaluate(transcript if itself else replace(transcript, target=self.target))
 
 
+def _labelling(setup: Version) -> Any:
+    """All that decides a record's labels. A change in it is worth paying for them again."""
+    backends = {key: setup[key] for key in ("teacher", "generator")}
+    return list(backends.values()), {key: value for key, value in setup.items() if key not in backends}
+
+
 class Builder:
     def __init__(self, recipe: DataRecipe, out: Path) -> None:
         self.recipe, self.out = recipe, out
@@ -96,8 +104,8 @@ class Builder:
         )
         generator, self.teacher = make_backends(self.config)
         self.generator = Varied(generator, recipe.vary) if recipe.vary else generator
-        backends = identity_of(self.teacher), identity_of(generator)  # a change in these is worth paying for again
-        self.labelling = backends, recipe.model_dump(include={"vary", "negatives", "show_target", "seed"})
+        self.setup = Setup(recipe, "training", {"limit", "split", "workers"}, teacher=self.teacher, generator=generator)
+        self.labellings = list(map(_labelling, self.setup.versions(out)))
 
     def jobs(self, entries: Iterable[Entry]) -> Iterator[Job]:
         seen: set[str] = set()
@@ -107,9 +115,17 @@ class Builder:
                     raise RequestError(f"an earlier record has the same id, {entry.id!r}")
                 seen.add(entry.id)
                 record = entry.read()
-                yield Job(entry.id, fingerprint(entry.id, record.content(), self.labelling), record, entry.where)
+                yield Job(entry.id, self._fingerprint(entry.id, record.content()), record, entry.where)
             except (RequestError, OSError) as error:
                 yield Job(f"bad: {entry.where}", "", error, entry.where)
+
+    def _fingerprint(self, name: str, content: list[str]) -> str:
+        """Whichever of the record's fingerprints has work stored, since another release may have begun it."""
+        known = [fingerprint(name, content, labelling) for labelling in self.labellings]
+        return next((each for each in known if self._folder(each).is_dir()), known[0])
+
+    def _folder(self, fingerprint: str) -> Path:
+        return self.out / "records" / fingerprint[:2] / fingerprint
 
     def label(self, job: Job) -> dict[str, Any]:
         if isinstance(job.payload, Exception):
@@ -119,14 +135,14 @@ class Builder:
         teacher = SeesTarget(self.teacher, target) if self.recipe.show_target else self.teacher
         nodes = Nodes(self.config, self.generator, teacher)
         size = self.generator.choose_size(None, target.size, len(record.references))
+        folder = self._folder(job.fingerprint)
         request: Any = {
             "prompt": record.instruction,
             "images": record.references,
             "size": size,
             "seed": int(job.fingerprint[:8], 16),
-            **(_after_edits(record, teacher) if record.edits else {}),
+            **(_after_edits(record, teacher) if record.edits and not (folder / MANIFEST).is_file() else {}),
         }
-        folder = self.out / "records" / job.fingerprint[:2] / job.fingerprint
         state = nodes.start(request, {"configurable": {"run_dir": folder, "resume": True}})
         for node in (nodes.plan, nodes.generate, nodes.evaluate):
             state |= node(state)
@@ -134,13 +150,16 @@ class Builder:
         return self._example(job.id, state | nodes.evaluate(state)).model_dump(mode="json", exclude_none=True)
 
     def _example(self, name: str, state: State) -> Example:
+        if refusal := state.get("refusal"):
+            raise Refusal(refusal)
         run, (negatives, target) = RunFolder(state["run_dir"]), state["rounds"]
 
         def stored(image: str) -> StoredImage:
             return StoredImage(file=run.file(image).relative_to(self.out).as_posix(), size=run.image(image).size)
 
         def judged(candidate: Candidate) -> Judged:
-            return Judged(image=stored(candidate.image), evaluation=candidate.evaluation)
+            labelled = {"image": stored(candidate.image), "evaluation": candidate.evaluation}
+            return parse(Judged, labelled, "the teacher", error=RequestError)
 
         return Example(
             id=name,
@@ -221,6 +240,7 @@ def build_data(source: str, recipe: DataRecipe, out: Path, track: Track = untrac
     builder.teacher.check()
     builder.generator.check()
     folder.claim()
+    builder.setup.save(folder.path)
     entries = read_entries(source, folder.path / "unpacked", recipe.limit, recipe.seed, recipe.split)
     _check_source(source, builder.jobs(entries))
 

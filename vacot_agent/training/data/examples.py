@@ -3,15 +3,16 @@
 import zlib
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from PIL.Image import Image
-from pydantic import ValidationError
+from pydantic import ValidationError, field_validator, model_validator
 
 from vacot_agent.checklist import Checklist, Evaluation
 from vacot_agent.errors import RequestError
-from vacot_agent.files import atomic
+from vacot_agent.files import FORMAT, atomic, check_format
 from vacot_agent.images import Size, load_image
+from vacot_agent.jobs.runner import fingerprint
 from vacot_agent.settings import Settings, explain
 
 EXAMPLES = "examples.jsonl"
@@ -41,11 +42,19 @@ class Judged(Settings):
     image: StoredImage
     evaluation: Evaluation
 
+    @field_validator("evaluation")
+    @classmethod
+    def _all_checked(cls, evaluation: Evaluation) -> Evaluation:
+        """A student would learn a check that was not made as one that failed."""
+        if unmade := next((verdict for verdict in evaluation.verdicts if verdict.passed is None), None):
+            raise ValueError(f"a check was not made, so it cannot be taught: {unmade.reason or 'no reason was given'}")
+        return evaluation
+
 
 class Example(Settings):
     """The paper's (T, V, Z_plan, Y_negative, Z_eval, Y_final), with any number of negatives."""
 
-    format: Literal[1] = 1
+    format: int = FORMAT
     labels: Literal["model-labelled"] = "model-labelled"
     id: str
     prompt: str
@@ -54,10 +63,27 @@ class Example(Settings):
     target: Judged
     negatives: list[Judged]  # one that the teacher approves is taught as an approval
 
+    @model_validator(mode="before")
+    @classmethod
+    def _read_format(cls, data: Any) -> Any:
+        return data | {"format": check_format(data.get("format", 1))} if isinstance(data, dict) else data
+
 
 def is_held_out(name: str, share: float) -> bool:
     """By the name alone, so that an example stays on its side in every dataset and every stage."""
     return zlib.crc32(name.encode()) < share * 2**32
+
+
+def examples_hash(examples: Iterable[tuple[Example, Path]]) -> str:
+    """Of all that is taught. An image's path is a hash of what its record was made from, and its length tells two
+    drawings apart, so that no rank has to read every image."""
+
+    def content(example: Example, folder: Path) -> str:
+        images = [*example.references, *(judged.image for judged in (example.target, *example.negatives))]
+        lengths = [path.stat().st_size for image in images if (path := folder / image.file).is_file()]
+        return fingerprint(example.model_dump(exclude_defaults=True), lengths)
+
+    return fingerprint([content(*pair) for pair in examples])
 
 
 def write_examples(folder: Path, examples: Iterable[Example]) -> None:

@@ -77,7 +77,9 @@ class Rollouts:
             nodes = Nodes(Config(loop=Loop.plain()), self.policy)
             state |= nodes.generate(state)
             state |= nodes.evaluate(state)
-            return None if state["rounds"][0].evaluation.satisfied else self._explore("edit", state, window)
+            evaluation = state["rounds"][0].evaluation
+            checked = not evaluation.unchecked(state["checklist"])  # or the edit would learn from a guess
+            return self._explore("edit", state, window) if checked and evaluation.fails else None
 
     @contextmanager
     def _planned(self, request: Any) -> Iterator[State]:

@@ -15,7 +15,6 @@ from torch import Tensor
 
 from vacot_agent.backends.bagel.backend import Bagel, BagelConfig
 from vacot_agent.backends.bagel.card import Sampling
-from vacot_agent.backends.bagel.checkpoint import Checkpoint
 from vacot_agent.errors import BackendError, ConfigError
 from vacot_agent.rewards import NestedRecipe, Reward
 from vacot_agent.runs.request import Dimensions
@@ -28,6 +27,7 @@ from vacot_agent.training.grpo.requests import Requests, read_requests
 from vacot_agent.training.grpo.rollouts import Group, Rollouts, members
 from vacot_agent.training.ranks import local
 from vacot_agent.training.recipe import Optimizer, Recipe
+from vacot_agent.training.resuming import starting_model
 from vacot_agent.training.student import Student
 from vacot_agent.training.trainer import Trainer, training_run
 
@@ -133,7 +133,8 @@ class Grpo:
         return {"reward": reward}
 
     def _request(self, request: dict[str, Any], seed: int) -> dict[str, Any]:
-        return request | {"seed": seed, "start_image": None} | ({"size": self.recipe.size} if self.recipe.size else {})
+        size = {"size": self.recipe.size} if self.recipe.size else {}
+        return request | {"seed": seed, "start_image": None, "mask": None} | size
 
     def _roll_out(self, number: int) -> Group:
         """Seeded by the step and the group's number, so neither a resume nor the number of ranks changes it."""
@@ -224,12 +225,12 @@ class Grpo:
 
 def train_grpo(recipe: GrpoRecipe, out: Path) -> dict[str, Any]:
     """Train into `out`, from its last checkpoint if it has one."""
-    requests, checkpoint = read_requests(Path(recipe.data), recipe.held_out), Checkpoint.find(recipe.model)
-    with training_run(recipe, out) as ranks:
+    requests, checkpoint = read_requests(Path(recipe.data), recipe.held_out), starting_model(recipe, out)
+    with training_run(recipe, {"data": requests.hash, "model": checkpoint.local_hash}, out) as (recipe, ranks):
         if recipe.groups % (recipe.updates * ranks.world):
             raise ConfigError(f"groups must be a multiple of updates x ranks, which is {recipe.updates * ranks.world}")
         Reward(recipe.reward).check()  # before the policy is loaded; and on this rank's GPU, if a term takes one
-        card = checkpoint.card.model_copy(update={"base": None})
+        card = checkpoint.card.model_copy(update={"base": None, "base_hash": None})
         grpo = Grpo(recipe, Student(recipe, checkpoint, card, ranks), requests, out)
         if not grpo.trainer.state["step"]:
             grpo.validate()

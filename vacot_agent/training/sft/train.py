@@ -14,18 +14,19 @@ from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveInt
 from torch import Tensor
 
 from vacot_agent.backends.bagel.card import Card
-from vacot_agent.backends.bagel.checkpoint import Checkpoint
+from vacot_agent.backends.bagel.checkpoint import VAE, Checkpoint
 from vacot_agent.backends.bagel.tokens import Span
 from vacot_agent.errors import ConfigError
-from vacot_agent.files import write_atomic
+from vacot_agent.files import sampled_hash, write_atomic
 from vacot_agent.layouts import TrainedLayout
 from vacot_agent.settings import Location, parse
 from vacot_agent.training.checkpoints import checkpoints_in
-from vacot_agent.training.data.examples import Example, is_held_out, read_examples
+from vacot_agent.training.data.examples import Example, examples_hash, is_held_out, read_examples
 from vacot_agent.training.data.samples import samples_of
 from vacot_agent.training.forward import PackedModel, SpanReader, idle_tree, nodes_of
 from vacot_agent.training.ranks import Ranks
 from vacot_agent.training.recipe import Recipe
+from vacot_agent.training.resuming import starting_model
 from vacot_agent.training.scratch.model import Scratch, save_new_model
 from vacot_agent.training.sft.packing import Pack, Packer, Packing
 from vacot_agent.training.student import Student
@@ -125,15 +126,17 @@ def _texts(examples: Examples, layout: TrainedLayout) -> Iterator[str]:
         yield from (example.prompt, *(lesson.target for lesson in lessons if isinstance(lesson.target, str)))
 
 
-def _starting_point(recipe: SftRecipe, examples: Examples, ranks: Ranks, out: Path) -> tuple[Checkpoint, Card]:
-    before = Card() if recipe.scratch else Checkpoint.find(recipe.model).card
+def _starting_point(
+    recipe: SftRecipe, start: Checkpoint | None, examples: Examples, ranks: Ranks, out: Path
+) -> tuple[Checkpoint, Card]:
+    before = start.card if start else Card()
     layout = before.layout if isinstance(before.layout, TrainedLayout) else TrainedLayout()
     card = parse(Card, {**dict(before), "layout": layout, "base": None, **recipe.card}, "card")
     if not isinstance(card.layout, TrainedLayout):
         raise ConfigError("card.layout: SFT teaches the `trained` layout")
-    if not recipe.scratch:
-        return Checkpoint.find(recipe.model), card
-    if ranks.first and not checkpoints_in(out):
+    if start:
+        return start, card
+    if recipe.scratch and ranks.first and not checkpoints_in(out):
         shutil.rmtree(out / "start", ignore_errors=True)  # until the first checkpoint, the recipe may still change
         save_new_model(recipe.scratch, _texts(examples, card.layout), card, recipe.seed, out / "start")
     ranks.wait()
@@ -143,6 +146,11 @@ def _starting_point(recipe: SftRecipe, examples: Examples, ranks: Ranks, out: Pa
 def train_sft(recipe: SftRecipe, out: Path) -> dict[str, Any]:
     """Train into `out`, from its last checkpoint if it has one."""
     examples = [(example, Path(folder)) for folder in recipe.data for example in read_examples(Path(folder))]
-    with training_run(recipe, out) as ranks:
-        sft = Sft(recipe, Student(recipe, *_starting_point(recipe, examples, ranks, out), ranks), examples, out)
+    start = None if recipe.scratch else starting_model(recipe, out)
+    inputs = {"data": examples_hash(examples), "model": start and start.local_hash}
+    if recipe.scratch:
+        inputs["scratch.vae"] = sampled_hash(Path(recipe.scratch.vae).glob(VAE))
+    with training_run(recipe, inputs, out) as (recipe, ranks):
+        student = Student(recipe, *_starting_point(recipe, start, examples, ranks, out), ranks)
+        sft = Sft(recipe, student, examples, out)
         return sft.trainer.run(sft.step, sft.validate) | {"oversized": len(sft.oversized)}
