@@ -1,11 +1,12 @@
 """Scripted backends for tests of the loop."""
 
 import hashlib
+from types import SimpleNamespace
 
 from PIL import Image
 
 from vacot_agent.backends import Generator, Reasoner, report_call, report_progress
-from vacot_agent.checklist import Evaluation, Item, Verdict
+from vacot_agent.checklist import Evaluation, Item, Measurement, Verdict
 from vacot_agent.config import PLAIN
 from vacot_agent.images import digest
 from vacot_agent.transcript import Segment
@@ -65,3 +66,33 @@ class ScriptedJudge(Reasoner):
         self.judged.append(transcript)
         report_call([Segment("current", transcript.current), Segment("question", "well?")], "so so", 10, 2)
         return Evaluation(verdicts=[Verdict(passed=passed) for passed in row], instruction=f"fix {list(row)}")
+
+
+class HashJudge(ScriptedJudge):
+    """A verdict is a hash of all that it is about, and its reason shows that hash. About `passes` of them pass."""
+
+    def __init__(self, passes):
+        super().__init__()
+        self.passes = passes
+
+    def evaluate(self, transcript):
+        self.judged.append(transcript)
+        pictures = [digest(image) for image in (*transcript.references, transcript.current)]
+        keys = [hashlib.sha256(f"{transcript.prompt}{pictures}{item}".encode()) for item in transcript.checklist]
+        verdicts = [Verdict(passed=key.digest()[0] < 256 * self.passes, reason=key.hexdigest()[:8]) for key in keys]
+        return Evaluation(verdicts=verdicts, instruction="mend it")
+
+
+def snapshot(folder):
+    """Every file under a folder, with its bytes."""
+    return {path: path.read_bytes() for path in folder.rglob("[!.]*") if path.is_file()}
+
+
+def measuring(monkeypatch, measure):
+    """Puts `measure(transcript, item)` in the place of the measuring models, for each item about a reference."""
+    unmeasured = Measurement(verdict=Verdict(passed=None))
+    verifier = SimpleNamespace(
+        check=lambda: None,
+        measure=lambda seen: [measure(seen, item) if item.images else unmeasured for item in seen.checklist],
+    )
+    monkeypatch.setattr("vacot_agent.graphs.judge.Verifier", lambda recipe: verifier)

@@ -4,15 +4,20 @@ import asyncio
 import json
 import runpy
 import shutil
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, TypedDict
 
 import pytest
+from langchain_core.runnables import RunnableLambda
+from langgraph.errors import GraphRecursionError
 from langgraph.graph import START, StateGraph
+from PIL import Image
 
 from tests.fakes import Fault, HashPainter, ScriptedJudge, plain, swatch
-from vacot_agent import ConfigError, RequestError, build_graph, load_config, make_checkpointer, resume
+from vacot_agent import ConfigError, Item, RequestError, build_graph, load_config, load_image, make_checkpointer, resume
+from vacot_agent.runs.folder import RunFolder
 from vacot_agent.runs.records import Round
 from vacot_agent.settings import preset_folder
 from vacot_agent.sprites.sampling import sample_request
@@ -108,6 +113,69 @@ def test_as_a_subgraph(build):
     assert pixels(out) == pixels(build().invoke(REQUEST))
 
 
+class Studio(TypedDict, total=False):
+    prompt: str
+    images: list[Any]
+    checklist: list[Any]
+    stop_reason: str
+
+
+def parent_of(graph):
+    return StateGraph(Studio).add_node("draw", graph).add_edge(START, "draw").compile(make_checkpointer())
+
+
+@pytest.mark.parametrize("call", ["invoke", "ainvoke"])
+def test_a_parent_that_keeps_the_checklist_gets_a_new_plan_for_a_new_request(build, call):
+    judge = ScriptedJudge([True])
+    parent = parent_of(build(judge))
+    for count in (1, 3, 2):
+        out = getattr(parent, call)({"prompt": "things", "images": [swatch()] * count}, THREAD)
+        out = asyncio.run(out) if call == "ainvoke" else out
+        assert [item.images for item in out["checklist"][:-1]] == [[number + 1] for number in range(count)]
+    assert judge.plans == 3
+
+
+def test_a_parents_own_items_outlast_a_run_and_planned_ones_do_not(build):
+    parent, sale = parent_of(build()), Item(check_type="prompt", source="the sign says SALE")
+    parent.invoke({"prompt": "things", "images": [swatch()] * 2, "checklist": [sale]}, THREAD)
+    out = parent.invoke({"prompt": "one thing", "images": [swatch()]}, THREAD)
+    assert list(map(str, out["checklist"][:-1])) == ["identity of the thing in image_1", "the sign says SALE"]
+
+
+def test_a_long_run_ends_inside_a_chain():
+    with tempfile.TemporaryDirectory() as folder:
+        graph = build_graph(plain(folder, max_edits=12), generator=HashPainter(), reasoner=ScriptedJudge())
+        for chain in (RunnableLambda(lambda _: REQUEST) | graph, RunnableLambda(lambda _: graph.invoke(REQUEST))):
+            assert len(chain.invoke(None)["rounds"]) == len(asyncio.run(chain.ainvoke(None))["rounds"]) == 13
+        with pytest.raises(GraphRecursionError):
+            graph.invoke(REQUEST, {"recursion_limit": 10})
+
+
+@pytest.mark.parametrize("kind", ["PNG", "JPEG", "TIFF"])
+def test_one_opened_image_serves_many_requests_at_once(tmp_path, kind):
+    Image.effect_noise((700, 700), 60).convert("RGB").save(tmp_path / "photo", kind)
+    graph = build_graph(plain(tmp_path, max_edits=0), generator=HashPainter(), reasoner=ScriptedJudge())
+    for _ in range(2):
+        with Image.open(tmp_path / "photo") as shared:
+            outs = graph.batch([{**REQUEST, "images": [shared]}] * 6, {"max_concurrency": 6})
+        assert all(load_image(out["run_dir"] / "inputs/image_1.png") == load_image(tmp_path / "photo") for out in outs)
+
+
+def test_a_prompt_at_the_limit_is_stored_whole_though_its_mentions_grow(build):
+    prompt = ("image1 " * 2000)[:7999] + "x"
+    out = build(ScriptedJudge([True])).invoke(REQUEST | {"prompt": prompt})
+    assert RunFolder.open(out["run_dir"]).request.prompt == prompt.replace("image1", "image_1")
+    with pytest.raises(RequestError, match="at most 500 characters"):
+        build().invoke(REQUEST | {"checklist": [{"check_type": "style", "source": ("image1 " * 80)[:500]}]})
+
+
+def test_a_folder_named_nano_does_not_take_the_shipped_models_place(tmp_path, monkeypatch):
+    (tmp_path / "nano").mkdir()
+    monkeypatch.chdir(tmp_path)
+    assert load_config("nano").generator.model == "nano"
+    assert load_config("nano", ["generator.model=./nano"]).generator.model == str(tmp_path / "nano")
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [
@@ -123,6 +191,10 @@ def test_as_a_subgraph(build):
         ({"size": "big"}, "WIDTHxHEIGHT"),
         ({"size": (0, 8)}, "greater than 0"),
         ({"seed": -1}, "seed"),
+        ({"mask": swatch("white")}, "a mask needs a start_image"),
+        ({"start_image": swatch(), "mask": swatch("black")}, "allows no change"),
+        ({"start_image": swatch(), "size": "64x32"}, "another shape than the start image, 32x32"),
+        ({"checklist": [{"check_type": "style", "source": "image_1", "images": [2]}]}, "leave `images` out"),
         ({"checklist": [{"check_type": "identity", "source": "the dog"}]}, "names no image"),
         ({"checklist": [{"check_type": "identity", "source": "image_2"}]}, "names image_2"),
     ],
@@ -142,6 +214,8 @@ def test_a_bad_request_gets_one_line_and_no_folder(build, tmp_path, change, mess
         ("generator: {num_inference_step: 1}", "did you mean 'num_inference_steps'"),
         ("generator: {kind: bagle}", "did you mean 'bagel'"),
         ("generator: {vae_size: [512, 1024]}", "longest side, shortest side"),
+        ("loop: {verify: smal}", "did you mean 'small'"),
+        ("loop: {verify: {clip: {wieght: 1}}}", "did you mean 'weight'"),
         ("loop: {}\nloop: {}", "line 2: 'loop' is given twice"),
         ("loop:\n\tmax_edits: 1", "line 2"),
         ("", "key: value"),

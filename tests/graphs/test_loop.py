@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from PIL import Image
 
 from tests.fakes import Fault, HashPainter, ScriptedJudge, plain, swatch
 from vacot_agent import BackendError, build_graph, load_image, resume
@@ -118,6 +119,52 @@ def test_a_request_can_bring_its_checklist_and_its_first_image(tmp_path):
     out = run(tmp_path, judge, painter, REQUEST | own)
     assert (judge.plans, [str(item) for item in out["checklist"][:-1]]) == (0, ["style of image_2"])
     assert [transcript.current for transcript, _ in painter.calls] == [swatch("green")]
+
+
+@pytest.mark.parametrize("given", [[], [PROMPT_ITEM], [{"check_type": "prompt", "source": "the sign says SALE"}]])
+def test_a_checklist_that_names_no_reference_is_planned(tmp_path, given):
+    out = run(tmp_path, ScriptedJudge([True]), request=REQUEST | {"checklist": given})
+    assert [item.images for item in out["checklist"][:2]] == [[1], [2]]
+
+
+def test_a_reference_that_the_users_checklist_leaves_out_is_named(tmp_path):
+    out = run(
+        tmp_path, ScriptedJudge([True]), request=REQUEST | {"checklist": [{"check_type": "style", "source": "image_2"}]}
+    )
+    assert out["notes"] == ["No item of the checklist names image_1, so nothing checked it."]
+
+
+def test_a_users_prompt_item_is_checked(tmp_path):
+    sale = {"check_type": "prompt", "source": "the sign says SALE"}
+    out = run(tmp_path, ScriptedJudge([(True, True, False, True)]), request=REQUEST | {"checklist": [sale]})
+    assert (out["stop_reason"], list(map(str, out["failing"]))) == ("max_edits", ["the sign says SALE"])
+
+
+def test_a_check_that_was_not_made_ends_the_run_unverified_and_says_why(tmp_path):
+    out = run(tmp_path, ScriptedJudge([(False, None, True), (True, None, True)]))
+    assert (out["stop_reason"], out["failing"], out["unchecked"]) == ("unverified", [], [out["checklist"][1]])
+    assert len(out["rounds"]) == 2
+    assert "not checked" in (tmp_path / "report.html").read_text()
+
+
+def test_the_result_has_the_size_that_was_asked_for(tmp_path):
+    request = REQUEST | {"size": (16, 16), "start_image": swatch("green")}
+    assert load_image(run(tmp_path / "start", ScriptedJudge([True]), request=request)["image"]).size == (16, 16)
+    for blend in (False, True):
+        painter = HashPainter()
+        painter.generate = lambda transcript, size, seeds: [swatch((seeds[0] % 256, 0, 0), (30, 10))]
+        out = run(tmp_path / str(blend), ScriptedJudge(), painter, blend=blend, max_edits=1)
+        assert [load_image(out["run_dir"] / round.image).size for round in out["rounds"]] == [(8, 8)] * 2
+        assert [load_image(path).size for path in out["run_dir"].glob("rounds/*/raw_0.png")] == [(30, 10)] * 2
+        assert "drew 30x10 where 8x8 was asked for" in out["notes"][0]
+
+
+def test_transparency_reaches_the_result_and_models_read_it_on_white(tmp_path):
+    painter, judge = HashPainter(), ScriptedJudge()
+    painter.generate = lambda transcript, size, seeds: [Image.new("RGBA", size, (seeds[0] % 256, 0, 0, 0))]
+    out = run(tmp_path, judge, painter, blend=True)
+    assert Image.open(out["image"]).getchannel("A").getextrema() == (0, 0)
+    assert judge.judged[-1].current == swatch("white", (8, 8))
 
 
 def test_the_evaluator_cannot_add_items(tmp_path):

@@ -1,9 +1,9 @@
 """The graph's state: paths and small typed records, never pixels, tensors or a model."""
 
 from pathlib import Path
-from typing import Any, cast
+from typing import Annotated, Any, cast
 
-from pydantic import BaseModel
+from pydantic import BaseModel, BeforeValidator
 from typing_extensions import TypedDict
 
 from vacot_agent.backends.events import Usage
@@ -60,8 +60,13 @@ UNFINISHED: State = {
 }
 
 
+def _joined(path: Any) -> Any:
+    """LangGraph's server shows a path in a thread's state as the list of its parts, and a client sends that back."""
+    return Path(*map(str, path)) if isinstance(path, list | tuple) else path
+
+
 class _Records(BaseModel):
-    run_dir: Path
+    run_dir: Annotated[Path, BeforeValidator(_joined)]
     request: Request
     checklist: Checklist | None = None
     rounds: list[Round] = []
