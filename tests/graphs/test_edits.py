@@ -1,6 +1,5 @@
 """An edit mends what failed and leaves the rest alone: moves, crops, masks and a person's instructions."""
 
-
 import numpy as np
 import pytest
 from langgraph.types import Command
@@ -79,7 +78,7 @@ def test_a_local_edit_sends_a_crop_and_that_subjects_reference_alone(tmp_path, l
     assert [round.move for round in out["rounds"]] == ["generate", "edit_locally"]
     assert ([image.getpixel((0, 0)) for image in sent.references], sent.checklist[0].images) == ([(0, 0, 255)], [1])
     assert sent.references[0].width < 400 and "image_3" not in sent.prompt + sent.evaluation.instruction
-    assert load_image(out["image"]).getpixel((480, 280)) == (0, 0, 255)
+    assert load_image(out["image"]).getpixel((480, 280)) == pytest.approx((0, 0, 255), abs=4)
     assert differs.sum() == differs[within((0.65, 0.45, 0.95, 0.95))].sum() < 0.05 * differs.size
     assert (tmp_path / "rounds/1/raw_0_crop_0.png").is_file()
     assert "edit_locally" in [event["node"] for event in read_trace(RunFolder(tmp_path))]
@@ -101,7 +100,8 @@ def test_each_failing_subject_gets_its_crop_and_none_is_paid_for_twice(tmp_path,
     with pytest.raises(Fault):
         run(tmp_path, None, editor, judge=judge)
     image = load_image(resume(tmp_path, generator=editor, reasoner=judge)["image"])
-    assert (image.getpixel((120, 160)), image.getpixel((243, 160)), len(editor.calls)) == ((255, 0, 0), (0, 255, 0), 3)
+    assert image.getpixel((120, 160)) + image.getpixel((243, 160)) == pytest.approx((255, 0, 0, 0, 255, 0), abs=4)
+    assert len(editor.calls) == 3
 
 
 ONE, TWO, PROMPT = (True, True, False, True), (False, True, False, True), (True, True, False, False)

@@ -68,8 +68,15 @@ def assert_true(out, thread):
 
 @pytest.mark.parametrize(
     "change",
-    [{"checklist": [STYLE]}, {"checklist": LONGER}, {"prompt": "another Image 1"}, {"seed": 2}, {"size": "16x8"}]
-    + [{"images": [swatch("blue")]}, {"start_image": swatch("green", (8, 8))}],
+    [
+        {"checklist": [STYLE]},
+        {"checklist": LONGER},
+        {"prompt": "another Image 1"},
+        {"seed": 2},
+        {"size": "16x8"},
+        {"images": [swatch("blue")]},
+        {"start_image": swatch("green", (8, 8))},
+    ],
 )
 def test_a_fork_before_generate_is_the_run_of_the_changed_request(tmp_path, change):
     thread = Thread(tmp_path / "runs")
@@ -195,8 +202,18 @@ def test_a_review_can_be_answered_differently(tmp_path):
 
 
 changes = st.sampled_from(
-    [{}, {"seed": 2}, {"seed": 3}, {"prompt": "x"}, {"prompt": "y"}, {"checklist": [STYLE]}, {"checklist": LONGER}]
-    + [{"images": [swatch("blue")]}, {"images": [swatch(), swatch("pink")]}, {"seed": 4, "checklist": [STYLE]}]
+    [
+        {},
+        {"seed": 2},
+        {"seed": 3},
+        {"prompt": "x"},
+        {"prompt": "y"},
+        {"checklist": [STYLE]},
+        {"checklist": LONGER},
+        {"images": [swatch("blue")]},
+        {"images": [swatch(), swatch("pink")]},
+        {"seed": 4, "checklist": [STYLE]},
+    ]
 )
 
 

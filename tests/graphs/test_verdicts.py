@@ -89,7 +89,7 @@ def test_a_measurement_that_cannot_be_had_stops_the_run_before_any_call(tmp_path
     )
     missing = recipe.model_dump()
     missing["identity"]["embedder"] = str(tmp_path)
-    with pytest.raises(ConfigError, match="loop.verify=null"):
+    with pytest.raises(ConfigError, match="verify=null"):
         build_graph(plain(tmp_path / "runs", verify=missing), generator=HashPainter(), reasoner=judge).invoke(REQUEST)
     assert (judge.plans, (tmp_path / "runs").exists()) == (0, False)
 

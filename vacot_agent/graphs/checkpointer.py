@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import Any
 
+from langgraph.checkpoint.serde import _msgpack
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.checkpoint.sqlite import SqliteSaver
 from PIL.Image import Image
@@ -15,6 +16,13 @@ from vacot_agent.checklist import Item
 from vacot_agent.images import load_image, png_bytes
 from vacot_agent.runs.records import Draft, Round
 from vacot_agent.runs.request import Request
+
+RECORDS = [Draft, Item, Request, Round, Usage]  # all that a state holds; making one runs nothing but its validation
+
+
+def register_records() -> None:
+    """Let every checkpointer read our records back. LangGraph's server builds its own, and takes no list of types."""
+    _msgpack.SAFE_MSGPACK_TYPES |= {(record.__module__, record.__name__) for record in RECORDS}
 
 
 def without_pixels(value: Any) -> Any:
@@ -53,5 +61,5 @@ class _Saver(SqliteSaver):
 
 def make_checkpointer(path: str | Path = ":memory:") -> SqliteSaver:
     """For threads, interrupts and time travel. Resuming a run's folder needs none."""
-    serde = _Serializer(allowed_msgpack_modules=[Draft, Item, Request, Round, Usage])
+    serde = _Serializer(allowed_msgpack_modules=RECORDS)
     return _Saver(sqlite3.connect(path, check_same_thread=False), serde=serde)

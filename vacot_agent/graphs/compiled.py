@@ -14,7 +14,7 @@ from langgraph.types import Checkpointer
 
 from vacot_agent.checklist import Item
 from vacot_agent.errors import RequestError
-from vacot_agent.graphs.checkpointer import without_pixels
+from vacot_agent.graphs.checkpointer import register_records, without_pixels
 from vacot_agent.graphs.state import InputState
 from vacot_agent.runs.folder import RunFolder
 from vacot_agent.runs.report import Output
@@ -92,6 +92,7 @@ class Graph(CompiledStateGraph):
 
 def compile_graph(builder: StateGraph, checkpointer: Checkpointer = None) -> Graph:
     """`builder.compile()`, for any graph that is wired from our nodes."""
+    register_records()
     compiled = builder.compile(checkpointer, name="vacot")
     graph = Graph(**{key: value for key, value in vars(compiled).items() if key != "__orig_class__"})
     vars(graph).update(vars(compiled))  # what `compile` sets after construction
