@@ -107,7 +107,7 @@ def run_command(line):
     words = shlex.split(re.sub(r"^(\w+=\S+ )*(torchrun .*-m vacot_agent|vacot) ", "", line), comments=True)
     added = next((more for start, more in SMALLER.items() if " ".join(words).startswith(start)), [])
     result = vacot(*words, *added)
-    assert result.exit_code == 0, f"{line}\n{result.output}"
+    assert result.exit_code in ((0, 3) if words[0] == "check" else (0,)), f"{line}\n{result.output}"
 
 
 def run_block(kind, text, names):

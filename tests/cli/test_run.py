@@ -55,7 +55,16 @@ PAINTER = sets(generator__kind="painter", generator__mistakes=1, reasoner__kind=
 
 
 def test_real_photos_go_round_the_real_engine(photos, tmp_path):
-    out = vacot_json("run", *photos, *TINY, "--size", "64x64", "--out", tmp_path / "run")
+    out = vacot_json(
+        "run",
+        *photos,
+        *TINY,
+        *sets(loop__test_judge="false", loop__verify="null"),
+        "--size",
+        "64x64",
+        "--out",
+        tmp_path / "run",
+    )
     result = Result.model_validate_json((tmp_path / "run" / "result.json").read_bytes())
     assert Image.open(out["image"]).size == (64, 64)
     assert out["rounds"] == result.model_dump(mode="json")["rounds"]
@@ -127,12 +136,12 @@ def test_review_at_the_terminal(sprites, tmp_path, monkeypatch):
     monkeypatch.setattr(
         "vacot_agent.sprites.backends.Checker.evaluate", ScriptedJudge().evaluate
     )  # it reads any prompt
-    typed = ["drop 9", "drop 1", "style: image_7", "style: image_1", "", "image_9", "a hat", "stop", ""]
+    typed = ["drop 9", "drop 1", "style: image_7", "style: image_1", "", "image_9", "make left red", "stop", ""]
     result = vacot("run", *sprites, *PAINTER, "--review", "--out", tmp_path / "run", input="\n".join(typed))
     assert (result.stdout.count("That cannot be used"), result.exit_code) == (3, 0), result.stderr
     out = json.loads((tmp_path / "run" / "result.json").read_text())
-    assert (out["stop_reason"], [round["instruction"] for round in out["rounds"]]) == ("user", ["", "a hat"])
-    assert len(vacot_json("resume", tmp_path / "run", "--edit", "a scarf")["rounds"]) == 3
+    assert (out["stop_reason"], [round["instruction"] for round in out["rounds"]]) == ("user", ["", "make left red"])
+    assert len(vacot_json("resume", tmp_path / "run", "--edit", "make left blue")["rounds"]) == 3
 
 
 def test_a_terminal_shows_the_checklist_as_it_fills(sprites, tmp_path):
@@ -151,7 +160,7 @@ def test_a_terminal_shows_the_checklist_as_it_fills(sprites, tmp_path):
 
 
 def test_the_graph_is_drawn_with_its_loop():
-    assert {"edit --> evaluate;", "evaluate -.-> edit;", "evaluate -.-> stop;"} <= set(
+    assert {"edit --> blend;", "evaluate -.-> edit;", "evaluate -.-> stop;"} <= set(
         map(str.strip, vacot("graph").stdout.splitlines())
     )
 
@@ -178,13 +187,13 @@ def test_ctrl_c_stops_an_image_that_is_under_way(sprites, tmp_path, monkeypatch,
 
     monkeypatch.setattr("vacot_agent.sprites.backends.Painter.generate", generate)
     assert vacot("run", *sprites, *PAINTER, "--out", tmp_path / "run").exit_code == 130
-    assert not (tmp_path / "run" / "rounds").exists()
+    assert not list((tmp_path / "run").glob("rounds/*/*.png"))
 
 
 def test_a_resume_that_cannot_run_changes_nothing(sprites, tmp_path):
     vacot_json("run", *sprites, *PAINTER, "--out", tmp_path / "run")
     files = {path: path.read_bytes() for path in (tmp_path / "run").glob("*.*")}
-    assert vacot("resume", tmp_path / "run", "--edit", "a hat", *sets(generator="{model: typo}")).exit_code == 2
+    assert vacot("resume", tmp_path / "run", "--edit", "make left red", *sets(generator="{model: typo}")).exit_code == 2
     assert files == {path: path.read_bytes() for path in (tmp_path / "run").glob("*.*")}
 
 

@@ -3,11 +3,12 @@
 import json
 
 import pytest
+from langgraph.types import Command
 
 from tests.backends.server import Server, error
 from tests.commands import vacot
 from tests.fakes import HashPainter, ScriptedJudge, plain, swatch
-from vacot_agent import BackendError, RequestError, build_graph, resume
+from vacot_agent import BackendError, RequestError, build_graph, make_checkpointer, resume
 from vacot_agent.errors import Refusal
 from vacot_agent.runs.folder import RunFolder
 from vacot_agent.runs.story import Story
@@ -94,6 +95,18 @@ def test_an_instruction_that_the_reasoner_cannot_check_leaves_the_result(tmp_pat
     with pytest.raises(RequestError, match="not my words"):
         resume(first["run_dir"], edit="gibberish", **backends)
     assert resume(first["run_dir"], **backends) == first
+
+
+def test_a_review_asks_again_after_a_refused_instruction(tmp_path, server):
+    server.script = [server.work, REFUSED]
+    config = plain(tmp_path, review=True) | {"generator": server.config("openai")}
+    graph = build_graph(config, reasoner=ScriptedJudge(), checkpointer=make_checkpointer())
+    thread = {"configurable": {"thread_id": "1"}}
+    replies = ["accept", {"instruction": "rude"}, {"instruction": "kind"}, "stop"]
+    outs = [graph.invoke(step, thread) for step in (REQUEST, *(Command(resume=reply) for reply in replies))]
+    assert "unsafe" in outs[2]["__interrupt__"][0].value["error"]
+    assert ([round.instruction for round in outs[-1]["rounds"]], outs[-1]["refusal"]) == (["", "kind"], None)
+    assert len(list(tmp_path.iterdir())) == 1
 
 
 def test_the_command_names_the_refusal(tmp_path, server):

@@ -79,7 +79,7 @@ def run_live(config: Config, request: dict[str, Any], options: dict[str, Any]) -
             console.print(checklist_table(state))
             _follow(graph, Command(resume=ask_person(interrupts[0].value)), options, state)
     except BaseException as error:
-        if "run_dir" in state and not getattr(error, "__notes__", None):
+        if "run_dir" in state and not any(note.startswith("hint: ") for note in getattr(error, "__notes__", [])):
             error.add_note(f"hint: nothing is lost. To go on: vacot resume {shlex.quote(str(state['run_dir']))}")
         raise
     result = Result(**{key: state[key] for key in Result.model_fields})

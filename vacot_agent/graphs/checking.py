@@ -38,7 +38,7 @@ def _judging_graph(config: Config) -> Graph:
     loop = config.loop.model_copy(update={"max_edits": 0, "review": False})
     nodes = Nodes(config.model_copy(update={"loop": loop}), _Absent(config.generator))
     builder = StateGraph(State, input_schema=InputState, output_schema=OutputState)
-    builder.add_sequence([nodes.start, nodes.plan, nodes.generate, nodes.evaluate, nodes.stop])
+    builder.add_sequence([nodes.start, nodes.plan, nodes.generate, nodes.evaluate, nodes.stop])  # type: ignore[list-item,arg-type]
     builder.add_edge(START, "start")
     return compile_graph(builder)
 

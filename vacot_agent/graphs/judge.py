@@ -52,7 +52,7 @@ class Judge:
             self._verifier.check()
 
     def evaluate(self, transcript: Transcript) -> Evaluation:
-        checklist, size = transcript.checklist, transcript.current and transcript.current.size
+        checklist, size = transcript.checklist, transcript.current.size if transcript.current else None
         measured: Sequence[Measurement | None] = [None] * len(checklist)
         if self._measures(size, len(transcript.references)):
             measured = found = self._verifier.measure(transcript)

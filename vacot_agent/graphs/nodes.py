@@ -133,9 +133,10 @@ class Nodes:
 
     def review(self, state: State) -> State:
         """A person lets the loop go on, stops it, or gives an instruction."""
-        if (state := typed(state)).get("refusal"):
+        answer = review.ask_about_round(state := typed(state))
+        if answer is None:
             return {}
-        rounds, mask = review.ask_about_round(state)
+        rounds, mask = answer
         return self._run("review", {**state, "rounds": rounds}, lambda state, step: review.save(state, step, mask))
 
     def stop(self, state: State) -> State:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from vacot_agent.errors import Refusal, RequestError
 from vacot_agent.graphs.state import State
 from vacot_agent.runs.folder import DECISION, REFUSAL, RESULT, RunFolder
-from vacot_agent.runs.records import Result
+from vacot_agent.runs.records import Result, Round
 from vacot_agent.runs.trace import Step
 
 
@@ -24,16 +24,20 @@ def surviving_refusal(state: State, step: Step, work: Callable[[], State]) -> St
     except (Refusal, InstructionRefused) as refusal:
         if not rounds:
             raise
-        result = step.run.read(RESULT, Result)
-        if result and rounds[-1].steered and not result.rounds[-1].steered and len(result.rounds) == len(rounds):
-            withdraw_edit(step.run, result)
-            step.log.info("withdrawn", text=str(refusal))
+        last, result = rounds[-1], step.run.read(RESULT, Result)
+        update: State = {"refusal": str(refusal), "draft": None, "checklist": last.checklist}
+        if not last.steered:
+            if not step.run.has(name):
+                step.run.write(name, str(refusal))
+                step.log.info("refusal", text=str(refusal))
+            return update
+        finished = result if result and len(result.rounds) == len(rounds) else None
+        withdraw_edit(step.run, finished.rounds[-1] if finished else last.model_copy(update={"decision": None}))
+        step.log.info("withdrawn", text=str(refusal))
+        if finished:
             refusal.add_note("hint: the run's result is as it was. You can ask for an edit in other words.")
             raise
-        if not step.run.has(name):
-            step.run.write(name, str(refusal))
-            step.log.info("refusal", text=str(refusal))
-        return {"refusal": str(refusal), "draft": None, "checklist": rounds[-1].checklist}
+        return update | {"rounds": step.run.rounds()}  # a review then asks again
 
 
 def check_not_refused(state: State, step: Step) -> None:
@@ -48,9 +52,8 @@ def put_aside_round(run: RunFolder, index: int) -> None:
         folder.rename(run.path / "abandoned" / f"round-{index}-{secrets.token_hex(3)}")
 
 
-def withdraw_edit(run: RunFolder, result: Result) -> None:
-    """Take back the edit that a finished run was resumed for."""
-    last = result.rounds[-1]
+def withdraw_edit(run: RunFolder, last: Round) -> None:
+    """Take a person's instruction back. `last` is the last round, as it was before that."""
     put_aside_round(run, last.index + 1)
     if last.decision:
         run.write(DECISION.format(last.index), last.decision)

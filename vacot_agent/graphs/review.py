@@ -61,8 +61,11 @@ def ask_about_plan(state: State) -> Checklist:
     return _ask({"review": "checklist", "checklist": state["checklist"], "references": len(request.images)}, read)
 
 
-def ask_about_round(state: State) -> tuple[list[Round], Image | None]:
-    """Resume with "accept" to let the loop go on, with "stop", or with {"instruction": "...", "mask": ...}."""
+def ask_about_round(state: State) -> tuple[list[Round], Image | None] | None:
+    """Resume with "accept" to let the loop go on, with "stop", or with {"instruction": "...", "mask": ...}.
+
+    It gives the rounds with that decision, and its mask, or None if there is nothing to ask.
+    """
     run, (*earlier, last) = RunFolder(state["run_dir"]), state["rounds"]
 
     def read(reply: Any) -> tuple[Decision, Image | None]:
@@ -73,9 +76,9 @@ def ask_about_round(state: State) -> tuple[list[Round], Image | None]:
         return edit_decision(reply, run, last.image)
 
     if last.decision or needs_judging(state) or recorded_move(state):
-        return state["rounds"], None
+        return None
     question = {"review": "round", "image": run.file(last.image), "checklist": last.checklist, "round": last}
-    decision, mask = _ask(question, read)
+    decision, mask = _ask(question | {"error": state["refusal"]} if state.get("refusal") else question, read)
     return [*earlier, last.model_copy(update={"decision": decision})], mask
 
 
@@ -83,4 +86,4 @@ def save(state: State, step: Step, mask: Image | None) -> State:
     """The decision is stored as the step begins, like any that a state brings. Its mask must follow."""
     if mask and not step.run.has(mask_name(mask)):
         step.run.save_image(mask_name(mask), mask)
-    return {"rounds": state["rounds"]}
+    return {"rounds": state["rounds"], "refusal": None}

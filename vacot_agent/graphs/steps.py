@@ -12,7 +12,7 @@ from vacot_agent.files import write_atomic
 from vacot_agent.graphs.rules import prompt_so_far, round_of
 from vacot_agent.graphs.state import State
 from vacot_agent.jobs.runner import fingerprint
-from vacot_agent.runs.folder import DECISION, DRAFT, FINAL, IMAGE, REFUSAL, RESULT, ROUND, RunFolder
+from vacot_agent.runs.folder import DECISION, DRAFT, FINAL, IMAGE, RESULT, ROUND, RunFolder
 from vacot_agent.runs.records import Candidate, Decision, Draft, Move, Origin, Result, Round, StopReason
 from vacot_agent.runs.report import reporting
 from vacot_agent.runs.trace import Diverged, Progress, Step, read_trace, traced, usage_of
@@ -137,7 +137,7 @@ def publish(state: State, step: Step, final: Round, reason: StopReason) -> State
         best_round=final.index,
         failing=[item for item, _ in final.evaluation.failures(final.checklist)],
         unchecked=[item for item, _ in final.evaluation.unchecked(final.checklist)],
-        refusal=run.read(REFUSAL.format(index), str) if reason == "refused" else None,
+        refusal=state.get("refusal"),
         notes=[*_unnamed_notes(final.checklist, len(state["request"].images)), *dict.fromkeys(notes)],
         usage=usage_of(events),
     )

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image
 
-from vacot_agent.benchmarks.retouch.editor import GLOBAL, LOCAL, Random, drifted, to_image
+from vacot_agent.benchmarks.retouch.editor import GLOBAL, LOCAL, Random, drifted
 from vacot_agent.retouch import blend
 from vacot_agent.retouch.planes import blurred, grown, largest
 
