@@ -22,6 +22,7 @@ from vacot_agent.benchmarks.speed.floor import Meter
 from vacot_agent.benchmarks.speed.machine import Machine
 from vacot_agent.benchmarks.speed.models import SCALES, random_parts
 from vacot_agent.benchmarks.speed.plain import PlainPipeline
+from vacot_agent.benchmarks.speed.repairs import count_repairs
 from vacot_agent.benchmarks.speed.training import sft_step
 from vacot_agent.cli import app
 from vacot_agent.training import tree
@@ -74,6 +75,16 @@ def test_the_floor_of_a_training_step_too(monkeypatch, tmp_path):
     assert 0.85 < meter.flops / counter.get_total_flops() < 1
 
 
+def test_a_thin_model_counts_an_edit_as_the_real_one_does():
+    pipe = BagelPipeline(*random_parts(TINY, Engine(), torch.float32, torch.device("cpu")))
+    [counted, _] = count_repairs(TINY, BENCH.machine, references=[1])
+    for move in ("whole", "local"):
+        pipe.cache.clear()
+        with (meter := Meter(TINY, BENCH.machine)).watching(pipe):
+            CASES[f"{move}-edit"][1](BENCH, pipe)()
+        assert counted[move] == pytest.approx(meter.flops)
+
+
 @pytest.fixture
 def bench(monkeypatch):
     monkeypatch.setitem(SCALES, "quick", TINY)
@@ -90,6 +101,8 @@ def test_the_command_runs_every_case(bench):
     assert [name for name, row in found["cases"].items() if "plain" in row] == list(CASES)
     nodes = [name for name, _ in found["cases"]["loop"]["nodes"]]
     assert nodes == ["start", "plan", "generate", "evaluate", "edit", "evaluate", "edit", "evaluate", "stop"]
+    assert [found["cases"][name]["move"] for name in ("whole-edit", "local-edit")] == ["edit", "edit_locally"]
+    assert found["cases"]["local-edit"]["flops"] < found["cases"]["whole-edit"]["flops"] / 2
     assert found["cases"]["grpo"]["grad_norm"] > 0
 
 

@@ -70,6 +70,11 @@ def test_a_strong_zoom_is_undone_when_only_a_subject_was_to_change():
     assert near(changed(photo(), blend(photo(), zoomed, local=True).image), BOX, 8)
 
 
+def test_a_black_frame_that_a_zoom_left_is_not_taken():
+    framed = ImageOps.expand(painted(photo(), BOX), (6, 4)).resize(photo().size, Image.Resampling.BILINEAR)
+    assert near(changed(photo(), blend(photo(), framed).image), BOX, 8)
+
+
 def test_a_subject_that_was_moved_stays_moved():
     scene, cat = photo().filter(ImageFilter.GaussianBlur(3)), photo("chelsea", (150, 120))
     before, wanted = painted(scene, (100, 60), cat), painted(scene, (110, 64), cat)

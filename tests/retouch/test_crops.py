@@ -18,7 +18,9 @@ def test_a_window_holds_its_box_and_lies_in_the_picture(across, down, size):
     for start, end, span, side in ((left, right, across, size[0]), (top, bottom, down, size[1])):
         low, high = np.clip(span, 0, 1) * side
         assert 0 <= start <= low <= high <= end <= side
-        assert end - start == side or end - start >= max(64, max(right - left, bottom - top) / 1.5 - 2)
+        assert end - start == side or end - start >= max(
+            min(64, max(size) / 4), max(right - left, bottom - top) / 1.5 - 2
+        )
 
 
 def test_a_window_has_a_margin_and_takes_in_the_mask():

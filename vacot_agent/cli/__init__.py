@@ -4,7 +4,20 @@ import gc
 
 import typer
 
-from vacot_agent.cli import batch, bench, check, doctor, eval, eval_sprites, report, run, score, sprites, train
+from vacot_agent.cli import (
+    batch,
+    bench,
+    check,
+    doctor,
+    eval,
+    eval_blend,
+    eval_sprites,
+    report,
+    run,
+    score,
+    sprites,
+    train,
+)
 
 app = typer.Typer(
     help="One image from a prompt and reference photos, keeping who and what is in them.",
@@ -29,6 +42,7 @@ app.command()(train.data)
 app.add_typer(train.app, name="train")
 app.add_typer(eval.app, name="eval")
 eval.app.command()(eval_sprites.sprites)
+eval.app.command()(eval_blend.blend)
 
 
 def main() -> None:

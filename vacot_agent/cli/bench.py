@@ -7,7 +7,9 @@ import typer
 
 from vacot_agent.cli.common import JsonOption, SetOption, command
 
-CASES = "text-small, edit, text-large, references, tokens, loop, sft, grpo or overhead"
+CASES = (
+    "text-small, edit, text-large, references, tokens, loop, whole-edit, local-edit, sft, grpo, overhead or edit-flops"
+)
 
 
 @command

@@ -12,7 +12,8 @@ STILL: Warp = np.eye(2, 3)
 SIDE = 448  # points are tracked at this size
 FEWEST = 10  # points that must agree on a motion
 FURTHEST = 0.6  # of the picture: a longer way is a false match
-ALIGNED = 5.5  # a misfit below which no better motion is looked for
+ALIGNED = 5.5  # a misfit below which no better motion is looked for, as there is not after a clear gain
+RIM = 3  # pixels
 CORNERS = np.array([[0, 0, 1], [1, 0, 1], [0, 1, 1], [1, 1, 1]]).T
 
 
@@ -40,9 +41,9 @@ def warped(planes: np.ndarray, warp: Warp) -> np.ndarray:
 
 
 def covered(warp: Warp, size: Size) -> np.ndarray:
-    """Where the edited picture shows the earlier one at all."""
-    whole = np.full(size[::-1], 255, np.uint8)
-    return cv2.warpAffine(whole, in_pixels(warp, size), size, flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP) == 255
+    """Where the edited picture shows the earlier one. If it was moved, the rim has mixed with whatever lay beyond."""
+    shown = cv2.warpAffine(np.ones(size[::-1], np.uint8), in_pixels(warp, size), size, flags=cv2.WARP_INVERSE_MAP)
+    return cv2.erode(shown, np.ones((3, 3)), iterations=RIM if travel(warp) else 0, borderValue=(0,)) > 0
 
 
 def _detail(planes: Planes, size: Size, sigma: float) -> np.ndarray:
@@ -121,10 +122,11 @@ def find_warp(before: Planes, edited: Planes) -> Warp:
     size = within(size_of(before), SIDE)
     old, new = (_detail(planes, size, max(size) / 12) for planes in (before, edited))
     best, misfit = STILL, _misfit(old, new)
+    enough = max(ALIGNED, 0.85 * misfit)
     for search in (lambda: _tracked(old, new, STILL, pyramid=4), lambda: _matched(old, new)):
         warp = search()
         if warp is not None and 0.1 / max(size) < travel(warp) < FURTHEST:
             best, misfit = min((best, misfit), (warp, _misfit(old, warped(new, warp))), key=lambda pair: pair[1])
-        if warp is not None and misfit < ALIGNED:
+        if warp is not None and misfit < enough:
             break
     return best

@@ -13,7 +13,7 @@ from vacot_agent.retouch.tint import NO_TINT, Tint
 Sides = tuple[bool, bool, bool, bool]  # left, top, right, bottom
 
 TINY = 128  # a picture no longer than this is treated as pixel art: it is never moved, and its edges stay hard
-FEATHER = 0.007  # of the longer side: the fade around a change, and within a mask
+FEATHER, MASK_FEATHER = 0.006, 0.01  # of the longer side: the fades outside a change, and inside a mask
 CUT_FEATHER = 0.07  # of a crop's shorter side: the fade at a cut, which lies within the window's margin
 CLEAR = 16  # levels: an opaque reply that differs by less has left a transparent pixel alone
 
@@ -32,7 +32,7 @@ def _around(change: np.ndarray, size: Size, tiny: bool) -> np.ndarray:
 def _inside(allowed: np.ndarray, tiny: bool) -> np.ndarray:
     """0 outside a mask, and rising to 1 within it. The rise is short in a thin stroke, so that it still changes."""
     deep = np.minimum(depth(allowed), max(allowed.shape))
-    feather = 1 if tiny else max(1, round(FEATHER * max(allowed.shape)))
+    feather = 1 if tiny else max(1, round(MASK_FEATHER * max(allowed.shape)))
     thickness = cv2.dilate(deep, np.ones((4 * feather + 1,) * 2, np.uint8))
     return _ramp(deep / np.clip(thickness / 3, 0.9, feather))
 

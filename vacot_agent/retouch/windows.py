@@ -11,7 +11,7 @@ Window = tuple[int, int, int, int]  # left, top, right and bottom, in pixels
 
 MARGIN = 0.12  # on each side, as a share of the subject's mean side
 WIDEST = 1.5  # every generator draws this shape, and a longer one costs more where the short side has a minimum
-SMALLEST = 64  # pixels a side: less shows a generator too little of the scene
+SMALLEST = 64  # pixels a side, or a quarter of a small picture: less shows a generator too little of the scene
 
 
 def _span(low: float, high: float, length: float, limit: int) -> tuple[int, int]:
@@ -32,7 +32,7 @@ def window(box: Sequence[float], size: Size, mask: Image.Image | None = None) ->
         right, bottom = max(right, allowed[2]), max(bottom, allowed[3])
     margins = 2 * MARGIN * math.sqrt(max(right - left, 0) * max(bottom - top, 0))
     width, height = min(right - left + margins, size[0]), min(bottom - top + margins, size[1])
-    least = max(SMALLEST, max(width, height) / WIDEST)
+    least = max(min(SMALLEST, max(size) / 4), max(width, height) / WIDEST)
     (left, right), (top, bottom) = (
         _span(left, right, max(width, least), size[0]),
         _span(top, bottom, max(height, least), size[1]),

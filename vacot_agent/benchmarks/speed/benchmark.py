@@ -20,6 +20,7 @@ from vacot_agent.benchmarks.speed.machine import Machine
 from vacot_agent.benchmarks.speed.models import SCALES, random_parts
 from vacot_agent.benchmarks.speed.overhead import SIZES, overhead
 from vacot_agent.benchmarks.speed.plain import PlainPipeline
+from vacot_agent.benchmarks.speed.repairs import count_repairs
 from vacot_agent.benchmarks.speed.training import TRAINING
 from vacot_agent.errors import RequestError, require
 from vacot_agent.hardware import pick_device, pick_dtype
@@ -28,6 +29,7 @@ from vacot_agent.settings import unknown
 from vacot_agent.training.forward import PackedModel
 
 NAMES = [*CASES, *TRAINING, "overhead"]
+ON_REQUEST = ["edit-flops"]  # counted at full size whatever the scale, so it is run only when it is named
 RUNS, ENOUGH = 3, 8.0  # a case is run this often, or until it has taken this many seconds
 
 Row = dict[str, Any]
@@ -87,8 +89,8 @@ def measure(bench: Bench, engine: Engine, names: Sequence[str], plain: bool) -> 
 def _check(scale: str, config: BenchConfig, only: Sequence[str], photos: Sequence[Path]) -> None:
     if scale not in SCALES:
         raise RequestError(unknown("scale", scale, SCALES))
-    if strays := [name for name in only if name not in NAMES]:
-        raise RequestError(unknown("case", strays[0], NAMES))
+    if strays := [name for name in only if name not in NAMES + ON_REQUEST]:
+        raise RequestError(unknown("case", strays[0], NAMES + ON_REQUEST))
     if len(photos) not in (0, 2):
         raise RequestError("the loop is timed with two references: give two images, or none")
     for photo in photos:
@@ -130,4 +132,5 @@ def run_bench(
         "cases": rows,
         "failed": failed,
         "overhead": [overhead(machine, *sides) for sides in SIZES if "overhead" in names],
+        "edit-flops": count_repairs(SCALES["full"], machine) if "edit-flops" in only else [],
     }

@@ -17,6 +17,8 @@ from vacot_agent.backends.bagel.pipeline import BagelPipeline, Inputs
 from vacot_agent.backends.grammar import Constraint
 from vacot_agent.benchmarks.speed.machine import Machine
 from vacot_agent.benchmarks.speed.models import PROMPT, REPLIES, Scale, picture
+from vacot_agent.benchmarks.speed.repairs import mend
+from vacot_agent.config import Config, Loop
 from vacot_agent.graphs import build_graph
 from vacot_agent.graphs.compiled import Graph
 from vacot_agent.images import ImageSource
@@ -92,9 +94,14 @@ def loop(bench: Bench, pipe: BagelPipeline) -> Work:
     scale = bench.scale
     backend = _NeverSatisfied(BagelConfig(num_inference_steps=scale.steps[1], step_reuse=bench.step_reuse), pipe)
     backend.digits = round(scale.tokens / LOOP_REPLIES)
-    graph = build_graph({"loop": {"max_edits": 2}}, generator=backend)
+    graph = build_graph(Config(loop=Loop.plain(max_edits=2)), generator=backend)
     request = {"prompt": PROMPT, "images": list(bench.photos or bench.pictures(2, scale.side)), "seed": 0}
     return lambda: {"nodes": time_nodes(graph, request, bench.machine)}
+
+
+def repair(bench: Bench, pipe: BagelPipeline, local: bool) -> Work:
+    config = BagelConfig(num_inference_steps=bench.scale.steps[1], step_reuse=bench.step_reuse)
+    return partial(mend, Bagel(config, pipe), bench.scale.side, local)
 
 
 # Each with its description, in which `small` and `large` are sides, and `few` and `many` are numbers of steps.
@@ -105,4 +112,6 @@ CASES: dict[str, tuple[str, Callable[[Bench, BagelPipeline], Work]]] = {
     "references": ("Two references, {large} px, {many} steps", partial(draw, references=2, large=True)),
     "tokens": ("Tokens under a grammar, after three images", sample_tokens),
     "loop": ("The loop: two references, two edits, {tokens} tokens", loop),
+    "whole-edit": ("A whole edit with one reference, {large} px", partial(repair, local=False)),
+    "local-edit": ("A local edit of a sixth of that picture", partial(repair, local=True)),
 }

@@ -35,8 +35,13 @@ def _case(name: str, row: dict[str, Any]) -> list[str]:
         f"{row['floor'] / row['seconds']:.0%}",
         *map(time, ("first", "plain")),
         f"{row['peak_bytes'] / 1e9:.1f} GB" if row["peak_bytes"] else "",
-        TARGETS[name],
+        TARGETS.get(name, ""),
     ]
+
+
+def _repair(row: dict[str, Any]) -> list[str]:
+    counts = (f"{row[move] / 1e15:.2f} PFLOP" for move in ("whole", "local"))
+    return [row["work"], *counts, f"{row['local'] / row['whole']:.2f}"]
 
 
 def render(result: dict[str, Any]) -> str:
@@ -57,6 +62,9 @@ def render(result: dict[str, Any]) -> str:
         header = ["Graph, trace and checkpointer", "A round", "Of which PNG encoding", "Once a run"]
         keys = ("round", "png", "once")
         parts.append(_table(header, ([r["work"], *(f"{r[k] * 1e3:.0f} ms" for k in keys)] for r in result["overhead"])))
+    if result["edit-flops"]:
+        header = ["BAGEL-7B mends a sixth of the picture", "Whole edit", "Local edit", "Local / whole"]
+        parts.append(_table(header, map(_repair, result["edit-flops"])))
     if result["failed"]:
         parts.append("The GPU ran out of memory, so the other cases were not timed. `--only` and `--no-plain` choose.")
     return "\n\n".join(parts)
