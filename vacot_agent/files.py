@@ -33,15 +33,17 @@ def check_folder(path: Path, marker: str, what: str) -> None:
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
     """Yield a draft path to make a file or a folder at. It becomes `path` only if the block ends well."""
-    path.parent.mkdir(parents=True, exist_ok=True)
+    if not path.parent.is_dir():
+        path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f"{DRAFT}{uuid.uuid4().hex[:8]}-{path.name}")
     try:
         yield draft
         draft.replace(path)
-    finally:
+    except BaseException:
         if draft.is_dir():
             shutil.rmtree(draft)
         draft.unlink(missing_ok=True)
+        raise
 
 
 def write_atomic(path: Path, content: bytes | str) -> None:

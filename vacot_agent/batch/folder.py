@@ -56,7 +56,7 @@ class BatchFolder(JobFolder):
         return replace(shot, fingerprint=next(chain(recorded, begun), shot.fingerprint), earlier=())
 
     def attempts(self, id: str, fingerprint: str) -> "Attempts":
-        return Attempts(self.path / "runs" / file_name(id), fingerprint)
+        return Attempts((self.path / "runs" / file_name(id)).resolve(), fingerprint)
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ class Attempts:
     fingerprint: str
 
     def run(self, number: int) -> RunFolder:
-        return RunFolder((self.parent / f"{self.fingerprint}-{number}").resolve())
+        return RunFolder(self.parent / f"{self.fingerprint}-{number}")
 
     def begun(self) -> list[RunFolder]:
         return list(takewhile(lambda run: run.path.is_dir(), map(self.run, count())))
