@@ -17,6 +17,6 @@ def test_the_demo_mends_its_first_image_offline_and_by_itself(tmp_path, monkeypa
 
 
 def test_the_loop_beats_a_single_pass_on_held_out_creatures(tmp_path):
-    result = vacot_json("eval", "sprites", "--seed", 1, "--limit", 20, "--out", tmp_path)
+    result = vacot_json("eval", "sprites", "--seed", 1, "--limit", 20, "--instructions", 0, "--out", tmp_path)
     assert result["single_pass"] < result["score"]
     assert min(result["score"], result["good_items_passed"], result["checklists_right"]) >= 0.85

@@ -23,6 +23,9 @@ def sprites(
     overrides: SetOption = None,
     seed: SeedOption = None,
     limit: Annotated[int, typer.Option(min=1, help="How many requests.")] = 500,
+    instructions: Annotated[
+        int, typer.Option(min=0, max=20, help="How many instructions each result is then given, in turn.")
+    ] = 1,
     tables: Annotated[bool, typer.Option("--tables", help="Also compare strategies, and make Tables 4 and 5.")] = False,
     sft: Annotated[
         str | None, typer.Option(metavar="MODEL", help="Compare with this model from before GRPO: Table 3.")
@@ -43,10 +46,12 @@ def sprites(
         raise RequestError("give --out, so that all ranks share one folder")
     folder = Path(out or new_run_dir(settings.runs)).expanduser().resolve()
     bar = progress_bar("requests")
-    scores = Scores(SpritesBenchmark(settings, table_variants(tables, sft), seed or 0, folder).run(limit, bar))
+    benchmark = SpritesBenchmark(settings, table_variants(tables, sft), seed or 0, folder, instructions)
+    scores = Scores(benchmark.run(limit, bar))
     if rank:
         return None
-    summary, made = scores.summary(), (scores.stages() if sft else {}) | (scores.ablations() if tables else {})
+    summary = scores.summary()
+    made = (scores.stages() if sft else {}) | (scores.ablations() if tables else {}) | scores.edits()
     line = ", ".join(
         f"{key.replace('_', ' ')} {round(value, 3)}" for key, value in summary.items() if isinstance(value, int | float)
     )

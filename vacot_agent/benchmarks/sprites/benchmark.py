@@ -1,7 +1,7 @@
 """The loop on held-out requests of the practice world, judged by the exact checker."""
 
+import shutil
 import tempfile
-from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,21 +12,22 @@ from PIL.Image import Image
 
 from vacot_agent.backends import Generator, Reasoner
 from vacot_agent.backends.wrapper import Wrapper
-from vacot_agent.checklist import PROMPT_ITEM, Evaluation, Item
+from vacot_agent.benchmarks.sprites.truth import judge_instruction, judge_run
+from vacot_agent.checklist import Evaluation, Item
 from vacot_agent.config import Config, load_config, make_backends
-from vacot_agent.graphs import build_graph
+from vacot_agent.graphs import build_graph, resume
 from vacot_agent.graphs.start import open_run
-from vacot_agent.images import Size, digest, load_image
+from vacot_agent.images import Size, digest
 from vacot_agent.jobs.folder import JobFolder, Jobs, Track, untracked
 from vacot_agent.jobs.runner import Job, Outcome, fingerprint
-from vacot_agent.runs.records import kept_round
-from vacot_agent.sprites.judging import judge, plan
+from vacot_agent.sprites.judging import judge
 from vacot_agent.sprites.mistakes import spoil
 from vacot_agent.sprites.sampling import Sample, sample_request
 from vacot_agent.sprites.world import draw
 from vacot_agent.transcript import Transcript
 
-MAIN = "as configured"
+MAIN, PLAIN = "as configured", "plain edits"
+PLAIN_EDITS = ("loop.blend=false", "loop.local_edits=false", "loop.redraw=false")
 
 
 def afresh(transcript: Transcript, seed: int) -> Transcript:
@@ -56,6 +57,9 @@ class Remembering(Wrapper):
     def plan(self, transcript: Transcript) -> list[Item]:
         return self._once(self.backend.plan, transcript)
 
+    def amend(self, transcript: Transcript, instruction: str) -> list[Item]:
+        return self._once(self.backend.amend, transcript, instruction)
+
     def evaluate(self, transcript: Transcript) -> Evaluation:
         return self._once(self.backend.evaluate, transcript)
 
@@ -70,42 +74,39 @@ class Remembering(Wrapper):
         said = transcript.evaluation and transcript.evaluation.model_dump_json(
             exclude={"verdicts": {"__all__": {"score", "crops"}}}
         )
-        key = work.__name__, tuple(transcript.checklist), transcript.current and digest(transcript.current), said, rest
+        seen = transcript.current and digest(transcript.current)
+        key = work.__name__, transcript.prompt, tuple(transcript.checklist), seen, said, rest
         if key not in self.memory:
             self.memory[key] = work(transcript, *rest)
         return self.memory[key]
 
 
-def _judged(sample: Sample, out: Mapping[str, Any], keep: str) -> dict[str, Any]:
-    """A run as the checker sees it. A run with fewer edits is a prefix of it, so `right` covers those too."""
-    checklist, rounds = [*plan(sample.spec), PROMPT_ITEM], out["rounds"]
-    candidates = [candidate for round in rounds for candidate in (round, *round.others)]
-    truth = {c.image: judge(sample.prompt, sample.references, load_image(out["run_dir"] / c.image)) for c in candidates}
-    verdicts: Counter[str] = Counter()
-    for candidate in candidates:
-        said = dict(zip(out["checklist"], candidate.evaluation.verdicts, strict=True))
-        for item, true in zip(checklist, truth[candidate.image].verdicts, strict=True):
-            passed = item not in said or said[item].passed  # an item that was never planned is never caught
-            verdicts[f"{'good' if true.passed else 'bad'} {'passed' if passed else 'failed'}"] += 1
-    return {
-        "right": [truth[kept_round(rounds[: n + 1], keep).image].satisfied for n in range(len(rounds))],
-        "candidates": len(candidates) // len(rounds),
-        "planned": set(out["checklist"]) == set(checklist),
-        "verdicts": dict(verdicts),
-        "faults": [str(item) for item, _ in truth[rounds[out["best_round"]].image].failures(checklist)],
-    }
+def _instruct(sample: Sample, run: Path, copy: Path, generator: Generator, reasoner: Reasoner) -> list[dict[str, Any]]:
+    """Give a copy of the finished run each of the sample's instructions in turn, as a person would."""
+    shutil.rmtree(copy, ignore_errors=True)
+    shutil.copytree(run, copy)
+    turns = []
+    for turn, instruction in enumerate(sample.instructions, 1):
+        out = resume(copy, edit=instruction, generator=generator, reasoner=reasoner)
+        turns.append(judge_instruction(sample.spec._replace(instructions=sample.spec.instructions[:turn]), out))
+    return turns
 
 
 class SpritesBenchmark:
-    def __init__(self, config: Config, variants: Mapping[str, Variant], seed: int, out: Path) -> None:
+    def __init__(
+        self, config: Config, variants: Mapping[str, Variant], seed: int, out: Path, instructions: int = 0
+    ) -> None:
+        """Each result of the configured and the plain loop is then given this many `instructions`."""
         self.folder = JobFolder(out, "sprites.json", "this benchmark")
-        self.variants, self.seed, self.out = {MAIN: Variant(), **variants}, seed, out
+        self.variants = {MAIN: Variant(), PLAIN: Variant(PLAIN_EDITS), **variants}
+        self.seed, self.out, self.instructions = seed, out, instructions
         self.configs = {name: load_config(config, variant.overrides) for name, variant in self.variants.items()}
         self.pairings = {
             name: each.model_dump_json(include={"generator", "reasoner"}) for name, each in self.configs.items()
         }
         self.backends = {self.pairings[name]: make_backends(each) for name, each in self.configs.items()}
-        self.setup = fingerprint(seed, {name: each.model_dump(mode="json") for name, each in self.configs.items()})
+        settings = {name: each.model_dump(mode="json") for name, each in self.configs.items()}
+        self.setup = fingerprint(seed, instructions, settings)
 
     def run(self, limit: int, track: Track = untracked) -> list[Outcome]:
         """The outcome of each request that some rank has finished."""
@@ -117,7 +118,8 @@ class SpritesBenchmark:
         return [known[job.id] for job in jobs if job.id in known and known[job.id].fingerprint == self.setup]
 
     def _work(self, job: Job) -> dict[str, Any]:
-        sample, run = sample_request(self.seed, job.payload, held_out=True), f"runs/{self.setup[:8]}-{job.id}"
+        sample = sample_request(self.seed, job.payload, held_out=True, instructions=self.instructions)
+        run = f"runs/{self.setup[:8]}-{job.id}"
         request = {
             "prompt": sample.prompt,
             "images": sample.references,
@@ -128,10 +130,14 @@ class SpritesBenchmark:
         with tempfile.TemporaryDirectory() as scratch:  # only the configured loop keeps its folder
             for number, (name, variant) in enumerate(self.variants.items()):
                 config, pairing = self.configs[name], self.pairings[name]
-                options = {"run_dir": Path(scratch, str(number)) if number else self.out / run, "resume": True}
+                folder = Path(scratch, str(number)) if number else self.out / run
+                options = {"run_dir": folder, "resume": True}
                 open_run(request, options, config, *self.backends[pairing])
                 generator, reasoner = (Remembering(each, variant, memories[pairing]) for each in self.backends[pairing])
                 graph = build_graph(config, generator=generator, reasoner=reasoner)
                 out = graph.invoke({}, {"configurable": options})
-                results[name] = _judged(sample, out, config.loop.keep)
+                results[name] = judge_run(sample.spec._replace(instructions=()), out, config.loop.keep)
+                if self.instructions and name in (MAIN, PLAIN):
+                    copy = folder.with_name(f"{folder.name}-instructed")
+                    results[name]["turns"] = _instruct(sample, folder, copy, generator, reasoner)
         return {"prompt": sample.prompt, "run": run, "variants": results}

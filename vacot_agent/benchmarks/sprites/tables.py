@@ -3,13 +3,14 @@
 import json
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain, starmap
 from pathlib import Path
 from statistics import fmean, pstdev
 from typing import Any
 
-from vacot_agent.benchmarks.sprites.benchmark import MAIN, Variant, afresh, shuffled
+from vacot_agent.benchmarks.sprites.benchmark import MAIN, PLAIN, PLAIN_EDITS, Variant, afresh, shuffled
 from vacot_agent.jobs.runner import Outcome
 from vacot_agent.runs.index import IndexEntry, write_index
 
@@ -22,7 +23,7 @@ At = tuple[str, int | None]  # a variant, after at most this many edits
 
 def _loop(*overrides: str) -> list[str]:
     plain = {"max_edits": EDITS, "plan": "true", "keep": "best", "candidates": 1, "verify": "null"}
-    return [*(f"loop.{key}={value}" for key, value in plain.items()), *overrides]
+    return [*(f"loop.{key}={value}" for key, value in plain.items()), *PLAIN_EDITS, *overrides]
 
 
 STRATEGIES = {
@@ -52,6 +53,33 @@ def _share(hits: int, count: int) -> float | None:
     return hits / count if count else None
 
 
+def _of(hits: int, count: int) -> str:
+    return f"{hits / count:.3f} ({hits} of {count})" if count else ""
+
+
+def _total(records: Iterable[dict[str, Any]], key: str) -> Counter[str]:
+    return sum((Counter(record[key]) for record in records), Counter[str]())
+
+
+def _edit_counts(records: Iterable[dict[str, Any]]) -> dict[str, tuple[int, int]]:
+    did = _total(records, "effects")
+    return {
+        "failing_items_mended": (did["mended"], did["mended"] + did["not mended"]),
+        "good_items_broken": (did["broken"], did["broken"] + did["kept"]),
+    }
+
+
+def _instruction_counts(turns: Sequence[dict[str, Any]]) -> dict[str, tuple[int, int]]:
+    followed, missed = ([turn["said"] for turn in turns if turn["followed"] == done] for done in (True, False))
+    return {
+        "instructions_followed": (len(followed), len(turns)),
+        "followed_and_all_else_right": (sum(turn["right"] for turn in turns), len(turns)),
+        "missed_instructions_caught": (missed.count("failed"), len(missed)),
+        "followed_instructions_passed": (followed.count("passed"), len(followed)),
+        "amended_checklists_right": (sum(turn["planned"] for turn in turns), len(turns)),
+    }
+
+
 @dataclass(frozen=True)
 class Scores:
     outcomes: Sequence[Outcome]
@@ -64,13 +92,18 @@ class Scores:
     def runs(self, variant: str) -> list[dict[str, Any]]:
         return [outcome.data["variants"][variant] for outcome in self.outcomes if not outcome.error]
 
+    def turns(self, variant: str) -> list[list[dict[str, Any]]]:
+        """What came of every request's first instruction, then of its second, and so on."""
+        return [list(turn) for turn in zip(*(run.get("turns", []) for run in self.runs(variant)), strict=True)]
+
     def cell(self, variant: str, edits: int | None) -> str:
         right = self.right(variant, edits)
         return "{:.3f} ({:.2f}-{:.2f})".format(fmean(right), *wilson(sum(right), len(right)))
 
     def summary(self) -> dict[str, Any]:
         right, first, runs = self.right(MAIN), self.right(MAIN, 0), self.runs(MAIN)
-        said = sum((Counter(run["verdicts"]) for run in runs), Counter[str]())
+        said = _total(runs, "verdicts")
+        counts = _edit_counts(runs) | _instruction_counts(list(chain(*self.turns(MAIN))))
         return {
             "score": fmean(right),
             "interval": wilson(sum(right), len(right)),
@@ -81,9 +114,30 @@ class Scores:
             "checklists_right": _share(sum(run["planned"] for run in runs), len(runs)),
             "failing_items_caught": _share(said["bad failed"], said["bad failed"] + said["bad passed"]),
             "good_items_passed": _share(said["good passed"], said["good passed"] + said["good failed"]),
+            **{key: _share(*count) for key, count in counts.items()},
             "verdicts": dict(said),
             "failed": len(right) - len(runs),
         }
+
+    def edits(self) -> dict[str, Table]:
+        """What edits do, with blending, local edits and redraws as configured, and with none of them."""
+        effects: Table = [["edits", "loop", "failing checks mended", "passing checks broken", "results right"]]
+        for name in (MAIN, PLAIN):
+            right, turns = self.right(name), list(chain(*self.turns(name)))
+            rows = {"its own": (self.runs(name), right), "a person's": (turns, [turn["right"] for turn in turns])}
+            effects += [
+                [whose, name, *starmap(_of, _edit_counts(records).values()), _of(sum(results), len(results))]
+                for whose, (records, results) in rows.items()
+                if results
+            ]
+        effects[1:] = sorted(effects[1:], key=lambda row: row[0], reverse=True)
+        return {"What an edit does": effects} | ({"Instructions": self.instructions()} if self.turns(MAIN) else {})
+
+    def instructions(self) -> Table:
+        turns = self.turns(MAIN)
+        columns = {f"instruction {number}": turn for number, turn in enumerate(turns, 1) if len(turns) > 1}
+        counts = [_instruction_counts(turn) for turn in (list(chain(*turns)), *columns.values())]
+        return [["", "all", *columns], *([key.replace("_", " "), *(_of(*c[key]) for c in counts)] for key in counts[0])]
 
     def strategies(self) -> Table:
         def row(name: str) -> list[Any]:
