@@ -11,8 +11,10 @@ from tests.fakes import Fault, swatch
 from vacot_agent.backends.bagel import questions
 from vacot_agent.backends.bagel.patches import VitSizes
 from vacot_agent.backends.bagel.questions import as_bagel_learnt, shrunk_size
+from vacot_agent.backends.grammar import Constraint
 from vacot_agent.checklist import PROMPT_ITEM, Crop, Item
 from vacot_agent.layouts import StockLayout, TrainedLayout
+from vacot_agent.layouts.replies import Instruction
 from vacot_agent.transcript import Question, Transcript
 
 PUBLISHED = VitSizes((1024, 512), 16, (980, 224), 14)
@@ -77,3 +79,10 @@ def test_the_pipeline_reads_the_joined_text_and_the_smaller_images(monkeypatch):
     assert pipe.answer([question])[0].input_tokens == words + 2 * (6 * 6 + 2)
     monkeypatch.setattr(questions, "SHARED_PIXELS", 2 * 45**2)
     assert pipe.answer([question])[0].input_tokens == words + 2 * (3 * 3 + 2)
+
+
+def test_a_reply_cannot_pad_a_string_with_line_breaks():
+    pipe = pipeline()
+    for text, allowed in (('a \\"café\\"', True), ("a\\n", False), ("a\\u000a", False)):
+        tokens = pipe.tokenizer.encode(f'{{"instruction": "{text}"}}')
+        assert (Constraint(pipe.vocabulary, Instruction).matcher.validate_tokens(tokens) == len(tokens)) == allowed

@@ -23,7 +23,8 @@ def check_finite(values: Tensor, what: str) -> None:
 def spaced_schema(form: type[BaseModel]) -> dict[str, Any]:
     """With free whitespace a model can pad for ever. These separators are the ones that models write unprompted."""
     spacing = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
-    return {**form.model_json_schema(), "x-guidance": spacing}
+    # Inside a string, small models pad with escaped line breaks instead, for hundreds of tokens.
+    return {**form.model_json_schema(), "x-guidance": {**spacing, "json_allowed_escapes": '"\\'}}
 
 
 @lru_cache(maxsize=256)
