@@ -3,7 +3,7 @@
 import math
 import unicodedata
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from difflib import SequenceMatcher
 from functools import cached_property
 from itertools import accumulate, product
@@ -12,10 +12,10 @@ from typing import Literal
 
 from vacot_agent.rewards.boxes import Box
 
-READABLE_HEIGHT = 16  # of a line, in pixels
-READABLE, CERTAIN = 0.9, 0.98  # the reader's confidence
+READABLE_HEIGHT, PLAIN_HEIGHT = 16, 24  # of a line, in pixels; a difference needs the second
+GARBLED, READABLE, CERTAIN = 0.5, 0.9, 0.98  # the reader's confidence; a misshapen letter gets about the first
 MISSPELT_ABOVE = 0.6  # the share of their letters that two spellings of one line have in common
-_LOOK_ALIKE = str.maketrans("01l58", "oiisb")
+_LOOK_ALIKE = str.maketrans("01l258", "oiizsb")
 
 
 @dataclass(frozen=True)
@@ -99,13 +99,7 @@ def compare_readings(reference: Reading, image: Reading, name: str) -> Lettering
     missing = [line for line in wanted if not _is_shown(line, words, known)]
     if not missing:
         return LetteringMatch("same", f"reads {_quote(wanted)}, as {name} does", expected=_text(wanted))
-    # Words that the reference has in some other line cannot be a misspelling of this one.
-    found = (
-        _misspelt(line, [word for word in words if not _is_elsewhere(word, line, reference)])
-        or _replaced(line, reference, image)
-        for line in missing
-    )
-    differences = sorted(filter(None, found), key=lambda each: (not each.sure, -abs(each.expected.axis)))
+    differences = _differences(missing, reference, image)
     if not differences:
         reason = f"does not show {_quote(missing)} well enough to read: it is too small, blurred, hidden or missing"
         return LetteringMatch("not_checked", reason, expected=_text(missing))
@@ -115,6 +109,24 @@ def compare_readings(reference: Reading, image: Reading, name: str) -> Lettering
     return LetteringMatch(
         "different", f"reads {reason}", first.sure, expected, first.seen[0].line.box, first.expected.box
     )
+
+
+def _differences(missing: list[Line], reference: Reading, image: Reading) -> list[_Difference]:
+    """The surest first, and then the tallest."""
+    found = {line: _misspelt(line, reference, image) or _replaced(line, reference, image) for line in missing}
+    differences = [each for each in found.values() if each]
+    if any(_is_cut(line, image) for line, difference in found.items() if not difference):
+        # Whatever cuts one line may cut the others, so only a plain change of letters still counts.
+        differences = [replace(each, sure=False) for each in differences if each.sure and not _is_shorter(each)]
+    return sorted(differences, key=lambda each: (not each.sure, -abs(each.expected.axis)))
+
+
+def _is_cut(line: Line, image: Reading) -> bool:
+    return any(len(other.key) < len(line.key) and _resembles(other, line) for other in image.lines)
+
+
+def _is_shorter(difference: _Difference) -> bool:
+    return len(_key(difference.seen)) < len(difference.expected.key)
 
 
 def _key(words: Sequence[Word]) -> str:
@@ -152,21 +164,38 @@ def _is_shown(line: Line, words: Sequence[Word], known: Sequence[Word]) -> bool:
 
 
 def _is_elsewhere(word: Word, line: Line, reference: Reading) -> bool:
+    """A word of some other line of the reference is no misspelling of this one."""
     others = (other for other in reference.lines if other is not line)
     return word.key not in line.key and any(word.key in other.key for other in others)
 
 
-def _misspelt(line: Line, words: Sequence[Word]) -> _Difference | None:
+def _in_one_row(words: Sequence[Word]) -> bool:
+    first = words[0].line
+    return all(abs(((word.line.centre - first.centre) / first.axis).imag) < 0.5 for word in words)
+
+
+def _misspelt(line: Line, reference: Reading, image: Reading) -> _Difference | None:
     """The closest run of words, if it differs in letters that were plainly read on both sides."""
-    matchers = [(SequenceMatcher(None, line.key, _key(span), False), span) for span in _spans(words, len(line.key) + 2)]
+    words = [word for other in image.lines for word in other.words if not _is_elsewhere(word, line, reference)]
+    spans = filter(_in_one_row, _spans(words, len(line.key) + 2))
+    matchers = [(SequenceMatcher(None, line.key, _key(span), False), span) for span in spans]
     if not matchers:
         return None
     matcher, seen = max(matchers, key=lambda pair: (pair[0].ratio(), -abs(len(_key(pair[1])) - len(line.key))))
-    if matcher.ratio() < MISSPELT_ABOVE or any(abs(word.line.axis) < READABLE_HEIGHT for word in seen):
+    if matcher.ratio() < MISSPELT_ABOVE or any(abs(word.line.axis) < PLAIN_HEIGHT for word in [*seen, *line.words]):
+        return None
+    if _is_part(seen, line.words) or _is_part(line.words, seen):
         return None
     changes = [(slice(a, b), slice(c, d)) for tag, a, b, c, d in matcher.get_opcodes() if tag != "equal"]
     weight = max((_weigh(line.words, was, seen, now) for was, now in changes), default=0)
     return _Difference(line, seen, weight == 2) if weight else None
+
+
+def _is_part(words: Sequence[Word], whole: Sequence[Word]) -> bool:
+    """What is left of a text when some is out of sight. The letter at the cut may be misread."""
+    key, full = _key(words), _key(whole)
+    cut = len(key) < len(full) - 1 and (key[1:] in full or key[:-1] in full)
+    return cut or (len(key) < len(full) and all(word.key in full for word in words))
 
 
 def _weigh(expected: Sequence[Word], was: slice, seen: Sequence[Word], now: slice) -> int:
@@ -175,13 +204,17 @@ def _weigh(expected: Sequence[Word], was: slice, seen: Sequence[Word], now: slic
     shorter, place, length = (seen, now, len(new)) if len(new) < len(old) else (expected, was, len(old))
     if len(old) != len(new) and length <= 1 and _at_break(shorter, place):
         return 0  # the word may go on out of sight, and its last visible letter may be cut
-    trust = min(*_around(expected, was), *_around(seen, now), fmean(_trust(seen)))
-    if old.translate(_LOOK_ALIKE) == new.translate(_LOOK_ALIKE):
-        return int(trust >= CERTAIN)
-    if trust < READABLE:
+    if len({word.line for word in seen}) > 1 and _at_break(seen, now):
+        return 0  # something splits the line here
+    read, trust = fmean(_trust(seen)), min(_around(seen, now))
+    if min(read, *_around(expected, was)) < READABLE:
         return 0
-    at_end = was.start == 0 or was.stop == len(_key(expected))  # half of an O is a plain C
-    return 1 if trust < CERTAIN or (at_end and len(new) == 1) else 2
+    certain = min(read, trust, *_around(expected, was)) >= CERTAIN
+    if old.translate(_LOOK_ALIKE) == new.translate(_LOOK_ALIKE):
+        return int(certain)
+    if len(new) == 1 and (was.start == 0 or was.stop == len(_key(expected))):
+        return int(trust >= READABLE)  # the line may curve away here, and half of an O is a plain C
+    return 2 if certain else int(trust >= GARBLED)
 
 
 def _at_break(words: Sequence[Word], place: slice) -> bool:
@@ -204,10 +237,12 @@ def _replaced(line: Line, reference: Reading, image: Reading) -> _Difference | N
             (complex(*each.size) / 2, complex(math.hypot(*each.size))) for each in (reference, image)
         )
     centre, axis = image_origin + (line.centre - origin) * image_unit / unit, line.axis * image_unit / unit
+    slack = 0.7 + 0.15 * abs((line.centre - origin) / line.axis)  # a guess from further away is rougher
     for other in image.lines:
         offset = (other.centre - centre) / axis  # along and across the line, in line heights
-        in_place = abs(offset.real) < 2 and abs(offset.imag) < 0.7 and 0.6 < abs(other.axis / axis) < 1.6
-        if in_place and other.readable and not any(_resembles(other, each) for each in reference.lines):
+        in_place = abs(offset.real) < 3 and abs(offset.imag) < slack and 0.6 < abs(other.axis / axis) < 1.6
+        plain = other.readable and abs(other.axis) >= PLAIN_HEIGHT
+        if in_place and plain and not any(_resembles(other, each) for each in reference.lines):
             trust = min(fmean(_trust(other.words)), fmean(_trust(line.words)))
             return _Difference(line, other.words, bool(twins) and trust >= CERTAIN)
     return None
@@ -215,5 +250,6 @@ def _replaced(line: Line, reference: Reading, image: Reading) -> _Difference | N
 
 def _resembles(line: Line, other: Line) -> bool:
     """One is the other, or a part of it, give or take a few letters."""
-    shared = sum(block.size for block in SequenceMatcher(None, line.key, other.key, False).get_matching_blocks())
-    return len(other.key) > 1 and shared >= MISSPELT_ABOVE * min(len(line.key), len(other.key))
+    matcher = SequenceMatcher(None, line.key, other.key, False)
+    part = matcher.find_longest_match().size >= max(2, MISSPELT_ABOVE * min(len(line.key), len(other.key)))
+    return part or matcher.ratio() >= 0.7
