@@ -2,6 +2,7 @@
 
 import math
 import threading
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -59,7 +60,7 @@ class _Person:
     """Someone to look for: the reference faces that may be theirs, each with its image's number."""
 
     faces: tuple[tuple[int, _Seen], ...]
-    ambiguous: bool = False  # the faces are different people, and the phrase does not say which is meant
+    ambiguous: str = ""  # the phrase, if the faces are different people and it does not say which is meant
 
 
 class FaceMatcher:
@@ -125,7 +126,7 @@ class FaceMatcher:
         if kind == "several":
             return [_Person((face,)) for face in max(photos, key=len)]
         alone = tuple(faces[0] for faces in photos if len(faces) == 1)
-        return [_Person(alone) if alone else _Person(tuple(face for faces in photos for face in faces), True)]
+        return [_Person(alone) if alone else _Person(tuple(face for faces in photos for face in faces), item.source)]
 
     def _match(self, people: list[_Person], found: list[_Seen]) -> dict[_Person, FaceMatch]:
         assigned = _assign(people, found)
@@ -133,7 +134,9 @@ class FaceMatcher:
         others = [seen for seen in found if seen not in recognised]
         # Any unrecognised face in the foreground that is hard to read may yet be the right person.
         plain = all(seen.clear for seen in others if seen.width >= BYSTANDER_BELOW * others[0].width)
-        return {person: self._verdict(person, *pair, plain) for person, pair in assigned.items()}
+        # Of two items that share a photo's faces, either may be the one that is wrong.
+        shared = Counter(person.faces for person in people)
+        return {p: self._verdict(p, *pair, plain and shared[p.faces] == 1) for p, pair in assigned.items()}
 
     def _verdict(
         self, person: _Person, cosine: float, source: tuple[int, _Seen], seen: _Seen, plain: bool

@@ -32,6 +32,19 @@ def _load(create: Callable[[str], Any], place: str, file: str) -> Any:
         cv2.utils.logging.setLogLevel(level)
 
 
+def _yunet(path: str) -> Any:
+    network = cv2.FaceDetectorYN.create(path, "", (64, 64), FOUND_ABOVE)
+    network.detect(np.zeros((64, 64, 3), np.uint8))  # any ONNX file loads, and the wrong one fails only when it runs
+    return network
+
+
+def _sface(path: str) -> Any:
+    network = cv2.FaceRecognizerSF.create(path, "")
+    if network.feature(np.zeros((ALIGNED_SIDE, ALIGNED_SIDE, 3), np.uint8)).ndim != 2:
+        raise ValueError("it does not give one embedding for a face")
+    return network
+
+
 def _bgr(image: Image.Image) -> np.ndarray:
     return cv2.cvtColor(np.asarray(image.convert("RGB")), cv2.COLOR_RGB2BGR)
 
@@ -43,9 +56,7 @@ def _shrunk(pixels: np.ndarray, scale: float) -> np.ndarray:
 
 class YuNet:
     def __init__(self, place: str) -> None:
-        self._network = _load(
-            lambda path: cv2.FaceDetectorYN.create(path, "", (32, 32), FOUND_ABOVE), place, YUNET_FILE
-        )
+        self._network = _load(_yunet, place, YUNET_FILE)
 
     def detect(self, image: Image.Image) -> list[Face]:
         pixels, longest = _bgr(image), max(image.size)
@@ -73,7 +84,7 @@ class OpenCVFaces(FaceModel):
 
     def __init__(self, detector: str, embedder: str) -> None:
         self._detector = YuNet(detector)
-        self._network = _load(lambda path: cv2.FaceRecognizerSF.create(path, ""), embedder, SFACE_FILE)
+        self._network = _load(_sface, embedder, SFACE_FILE)
 
     def detect(self, image: Image.Image) -> list[Face]:
         return self._detector.detect(image)

@@ -26,23 +26,28 @@ _MAYBE = _any_of(
     elder senior youth \w{3,}ist \w+ician \w+(man|person|boy|girl)"""
 )
 _IMITATION = re.compile(r"\b(toy|plush|stuffed|lego|clay|wooden|bronze|marble|cartoon|anime|manga|chibi|gingerbread)\b")
+_DETERMINER = re.compile(r"(the|an?|this|that|my|his|her|our|their)\s")
+_OWNER = re.compile(r"face of (.+)|(.+)['\u2019]s face|(.*(?:clock|watch)) face")
 _SIDES = re.compile(r"\b(?:on|at|to) the (?:far )?(left|right)\b|^(?:the )?(left|right)(?:most)?\b")
 
 
 def person_in(phrase: str) -> Kind | None:
     """`maybe` is for a phrase like "the main subject" or "Alice", which leaves it to the photo."""
     head, lower = head_noun(phrase), phrase.lower()
-    if _IMITATION.search(lower.partition(head)[0] if head else ""):
+    before = lower.rpartition(head)[0].split() if head else []
+    if not head or _IMITATION.search(lower.partition(head)[0]):
         return None
+    if head == "face" and (owner := _OWNER.search(lower)):
+        return person_in(phrase[slice(*owner.span(owner.lastindex or 0))])
     if _ONE.fullmatch(head):
-        return "one"
+        return "several" if "and" in before and _ONE.fullmatch(before[before.index("and") - 1]) else "one"
     if _SEVERAL.fullmatch(head):
         return "several"
-    named = head.title() in phrase and not re.match(r"(the|an?|this|that|my|his|her|our|their)\s", lower)
-    return "maybe" if named or not phrase.isascii() or _MAYBE.fullmatch(head) else None
+    named = not _DETERMINER.match(lower) and head.title() in phrase
+    return "maybe" if named or not head.isascii() or _MAYBE.fullmatch(head) else None
 
 
 def side_in(phrase: str) -> str | None:
-    """ "left" for "the man on the left"."""
+    """The side that a phrase like "the man on the left" names."""
     found = _SIDES.search(phrase.lower())
     return (found[1] or found[2]) if found else None

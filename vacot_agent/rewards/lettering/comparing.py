@@ -25,6 +25,7 @@ class Line:
     box: Box
     centre: complex  # in pixels, as x + iy
     axis: complex  # it points along the line, and is as long as the line is high
+    gaps: frozenset[int] = frozenset()  # the characters that have room for another letter before them
 
     @cached_property
     def words(self) -> list["Word"]:
@@ -51,14 +52,12 @@ class Word:
     text: str
 
     @cached_property
-    def letters(self) -> list[tuple[str, float]]:
-        """With the confidence of each. Case, accents and punctuation are left out: the reader often errs there."""
-        pairs = zip(self.text, self.line.confidences[self.start :], strict=False)
-        return [
-            (c, trust) for raw, trust in pairs for c in unicodedata.normalize("NFKD", raw).casefold() if c.isalnum()
-        ]
+    def letters(self) -> list[tuple[str, int]]:
+        """Each with its place in the line. Case, accents and punctuation are left out: the reader often errs there."""
+        folded = (unicodedata.normalize("NFKD", character).casefold() for character in self.text)
+        return [(letter, place) for place, part in enumerate(folded, self.start) for letter in part if letter.isalnum()]
 
-    @property
+    @cached_property
     def key(self) -> str:
         return "".join(letter for letter, _ in self.letters)
 
@@ -134,7 +133,7 @@ def _key(words: Sequence[Word]) -> str:
 
 
 def _trust(words: Sequence[Word]) -> list[float]:
-    return [trust for word in words for _, trust in word.letters]
+    return [word.line.confidences[place] for word in words for _, place in word.letters]
 
 
 def _text(parts: Sequence[Word] | Sequence[Line]) -> str:
@@ -206,6 +205,8 @@ def _weigh(expected: Sequence[Word], was: slice, seen: Sequence[Word], now: slic
         return 0  # the word may go on out of sight, and its last visible letter may be cut
     if len({word.line for word in seen}) > 1 and _at_break(seen, now):
         return 0  # something splits the line here
+    if not new and [place in word.line.gaps for word in seen for _, place in word.letters][now.start]:
+        return 0  # the letter's room is there, so a finger or a glint may cover it
     read, trust = fmean(_trust(seen)), min(_around(seen, now))
     if min(read, *_around(expected, was)) < READABLE:
         return 0

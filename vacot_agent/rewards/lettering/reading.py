@@ -13,13 +13,14 @@ from PIL.Image import Image
 from vacot_agent.errors import require
 from vacot_agent.images import digest
 from vacot_agent.rewards.boxes import WHOLE, Box, area, crop, intersection
-from vacot_agent.rewards.lettering.comparing import LetteringMatch, Line, Reading, compare_readings, has_text
+from vacot_agent.rewards.lettering.comparing import READABLE, LetteringMatch, Line, Reading, compare_readings, has_text
 
 MARGIN = 0.04  # of a box's sides, so that a tight box cuts no letter
 SEARCH_SIDE = 640  # lines are found at this size, and then read from the picture's own pixels
 MOST_ENLARGED = 2
 MOST_LINES = 16  # only the tallest are read
-TURN_BELOW = 0.8  # a line that is read with less confidence may be upside down
+GAP = 1.5  # a step between two letters, over the usual step in their line
+TURN_BELOW = 0.95  # a line that is read with less confidence may be upside down
 
 
 class Lettering:
@@ -80,29 +81,37 @@ class Lettering:
 
     def _line(self, pixels: np.ndarray, corners: np.ndarray, box: Box) -> Line:
         width, height = _sides(corners)
-        if height > 1.5 * width:  # text that runs down the picture
+        if vertical := height > 1.5 * width:  # it may run down or up
             corners = np.roll(corners, -1, axis=0)
-        text, confidences = self._recognise(pixels, corners)
-        if np.mean(confidences) < TURN_BELOW:
+        read = self._recognise(pixels, corners)
+        if vertical or read.scores[0] < TURN_BELOW:
             turned = self._recognise(pixels, np.roll(corners, 2, axis=0))
-            if np.mean(turned[1]) >= TURN_BELOW:
-                (text, confidences), corners = turned, np.roll(corners, 2, axis=0)
+            if turned.scores[0] > max(read.scores[0], READABLE):
+                read, corners = turned, np.roll(corners, 2, axis=0)
+        text, letters = read.txts[0], read.word_results[0]
         fractions = box[:2] + corners / pixels.shape[1::-1] * np.subtract(box[2:], box[:2])
         left, top, right, bottom = *fractions.min(axis=0).tolist(), *fractions.max(axis=0).tolist()
         along = complex(*(corners[1] - corners[0]))
         axis = along / (abs(along) or 1) * _sides(corners)[1]
-        return Line(text, tuple(confidences), (left, top, right, bottom), complex(*corners.mean(axis=0)), axis)
+        centre, gaps = complex(*corners.mean(axis=0)), _gaps(text, letters.word_cols)
+        return Line(text, tuple(letters.confs), (left, top, right, bottom), centre, axis, gaps)
 
-    def _recognise(self, pixels: np.ndarray, corners: np.ndarray) -> tuple[str, list[float]]:
-        """A line's text, and the confidence of each character."""
+    def _recognise(self, pixels: np.ndarray, corners: np.ndarray) -> Any:
+        """RapidOCR's reading of one line, with the confidence and the column of each character."""
         width, height = (max(1, round(side)) for side in _sides(corners))
         upright = np.array([[0, 0], [width, 0], [width, height], [0, height]], np.float32)
         warp = cv2.getPerspectiveTransform(corners.astype(np.float32), upright)
         strip = cv2.warpPerspective(
             pixels, warp, (width, height), flags=cv2.INTER_CUBIC, borderMode=cv2.BORDER_REPLICATE
         )
-        read = self._engine(strip, use_det=False, use_cls=False, use_rec=True, return_word_box=True)
-        return read.txts[0], read.word_results[0].confs
+        return self._engine(strip, use_det=False, use_cls=False, use_rec=True, return_word_box=True)
+
+
+def _gaps(text: str, word_columns: list[list[int]]) -> frozenset[int]:
+    """Spaces have no column."""
+    places = [place for place, character in enumerate(text) if not character.isspace()]
+    steps = np.diff([column for word in word_columns for column in word])
+    return frozenset(place for place, step in zip(places[1:], steps, strict=False) if step >= GAP * np.median(steps))
 
 
 def _sides(corners: np.ndarray) -> tuple[float, float]:
