@@ -20,8 +20,9 @@ ALIGNED_SIDE = 112  # of SFace's input
 
 
 def _load(create: Callable[[str], Any], place: str, file: str) -> Any:
-    level = cv2.utils.logging.getLogLevel()
-    cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)  # OpenCV 5 warns of a target that we never set
+    logging: Any = getattr(cv2.utils, "logging", cv2)  # OpenCV 4.11 has these functions at the top
+    level = logging.getLogLevel()
+    logging.setLogLevel(0)  # silent, since OpenCV 5 warns of a target that we never set
     try:
         path = Path(place) / file if Path(place).is_dir() else Path(place)
         return create(str(path) if Path(place).exists() else hf_hub_download(place, file))
@@ -29,7 +30,7 @@ def _load(create: Callable[[str], Any], place: str, file: str) -> Any:
         cause = first_line(error).rpartition("error: ")[2]
         raise ConfigError(f"cannot load the face model {file} from {place}: {cause}") from error
     finally:
-        cv2.utils.logging.setLogLevel(level)
+        logging.setLogLevel(level)
 
 
 def _yunet(path: str) -> Any:

@@ -90,7 +90,7 @@ class Lettering:
                 read, corners = turned, np.roll(corners, 2, axis=0)
         text, letters = read.txts[0], read.word_results[0]
         fractions = box[:2] + corners / pixels.shape[1::-1] * np.subtract(box[2:], box[:2])
-        left, top, right, bottom = *fractions.min(axis=0).tolist(), *fractions.max(axis=0).tolist()
+        left, top, right, bottom = np.concatenate([fractions.min(axis=0), fractions.max(axis=0)]).tolist()
         along = complex(*(corners[1] - corners[0]))
         axis = along / (abs(along) or 1) * _sides(corners)[1]
         centre, gaps = complex(*corners.mean(axis=0)), _gaps(text, letters.word_cols)
