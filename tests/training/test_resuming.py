@@ -13,13 +13,14 @@ from tests.format1 import SAMPLES, restored
 from tests.training.tiny import LABELLING, SFT, metrics
 from vacot_agent.backends.bagel import BagelPipeline
 from vacot_agent.backends.bagel.card import FORMAT_1_NANO, Card
-from vacot_agent.backends.bagel.checkpoint import ADAPTER, CARD, Checkpoint
+from vacot_agent.backends.bagel.checkpoint import ADAPTER, CARD, VAE, Checkpoint
 from vacot_agent.errors import ConfigError, RequestError
 from vacot_agent.files import sampled_hash
 from vacot_agent.sprites.records import write_records
 from vacot_agent.training.data.build import DataRecipe, build_data
 from vacot_agent.training.data.examples import read_examples
 from vacot_agent.training.grpo.requests import read_requests
+from vacot_agent.training.resuming import starting_model
 from vacot_agent.training.sft.train import SftRecipe, train_sft
 
 ONE_STEP = SFT | {"max_steps": 1, "held_out": 0, "lora": {"rank": 1, "alpha": 1}, "activation_checkpointing": False}
@@ -120,9 +121,17 @@ def test_an_adapter_of_format_1_finds_the_nano_that_it_was_trained_on(tmp_path):
     adapter = restored(tmp_path, "adapter")
     checkpoint, name = Checkpoint.find(adapter), "language_model.model.layers.0.mlp_moe_gen.up_proj"
     assert (checkpoint.base.name, checkpoint.base.weights_hash) == ("nano", FORMAT_1_NANO)
+    assert sampled_hash([checkpoint.file(VAE)]) == "3a9bec97be552d56"
     a, b = (load_file(adapter / ADAPTER)[f"base_model.model.{name}.lora_{side}.weight"] for side in "AB")
     loaded = BagelPipeline.from_pretrained(adapter, device="cpu", dtype="float32").model.get_parameter(f"{name}.weight")
     assert b.any() and torch.allclose(loaded, load_file(checkpoint.weights)[f"{name}.weight"].float() + b @ a)
+
+
+def test_a_run_of_format_1_on_nano_goes_on_from_that_nano(tmp_path, monkeypatch):
+    monkeypatch.setattr("vacot_agent.backends.bagel.checkpoint.NANO", CHECKPOINT)
+    recipe = SftRecipe(model="nano", data="data")
+    assert starting_model(recipe, restored(tmp_path, "sft") / "out").weights_hash == FORMAT_1_NANO
+    assert starting_model(recipe, tmp_path / "new").source == CHECKPOINT
 
 
 def test_a_card_of_format_1_opens_whole_and_a_later_format_asks_for_an_upgrade(tmp_path):

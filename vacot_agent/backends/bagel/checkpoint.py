@@ -17,7 +17,9 @@ from vacot_agent.settings import parse
 PUBLISHED = "ByteDance-Seed/BAGEL-7B-MoT"
 PUBLISHED_PARAMETERS = 14_700_000_000
 NANO = Path(__file__).parents[2] / "sprites" / "nano"
-EARLIER_NANOS = NANO / "earlier"  # a folder for each, named by its `weights_hash`
+# The `nano` of each earlier release, for the adapters and unfinished runs that were trained on it. A folder is named by
+# its `weights_hash`, and takes the VAE from the present one.
+EARLIER_NANOS = NANO.with_name("earlier")
 
 CARD, ADAPTER, VAE = "vacot.json", "adapter_model.safetensors", "ae.safetensors"
 # A young EMA copy is still mostly the model that training started from, so the plain weights come first.
@@ -101,7 +103,7 @@ class Checkpoint:
     @property
     def name(self) -> str:
         """What `find` knows it by, wherever this package is installed."""
-        return "nano" if NANO in (self.source, *Path(self.source).parents) else str(self.source)
+        return "nano" if self.source == NANO or Path(self.source).parent == EARLIER_NANOS else str(self.source)
 
     @cached_property
     def weights_hash(self) -> str:
