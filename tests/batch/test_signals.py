@@ -18,7 +18,8 @@ from vacot_agent.config import PLAIN
 
 # Each process is forked from one that has done the imports, which take seconds.
 PROCESSES = multiprocessing.get_context("forkserver")
-PROCESSES.set_forkserver_preload([__name__, "openai.resources", "vacot_agent.batch", "vacot_agent.training.data.build"])
+IMPORTS = ["openai.resources", "vacot_agent.benchmarks.harness", "vacot_agent.training.data.build"]
+PROCESSES.set_forkserver_preload([__name__, *IMPORTS])
 
 
 def command(words, environment):

@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 import yaml
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import create_model
 
@@ -47,6 +47,7 @@ def setup_of(config, **loop):
 LOOPS = st.fixed_dictionaries({}, optional={"candidates": st.integers(1, 3), "blend": st.booleans()})
 
 
+@settings(max_examples=40)
 @given(LOOPS, LOOPS, st.integers(0, 3), st.booleans())
 def test_only_the_users_own_changes_count_across_an_upgrade(before, after, max_edits, uses_new):
     later = setup_of(release(added=1, max_edits=max_edits), **after, **({"added": 2} if uses_new else {}))

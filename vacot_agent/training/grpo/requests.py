@@ -15,7 +15,7 @@ from vacot_agent.training.data.examples import examples_hash, is_held_out, read_
 class Requests:
     training: list[dict[str, Any]]
     held_out: list[dict[str, Any]]
-    hash: str  # of what they are, wherever their files lie
+    hash: str = ""  # of what they are, wherever their files lie
 
 
 def _named_requests(source: Path) -> Iterator[tuple[str, str, dict[str, Any]]]:

@@ -147,7 +147,7 @@ def train_sft(recipe: SftRecipe, out: Path) -> dict[str, Any]:
     """Train into `out`, from its last checkpoint if it has one."""
     examples = [(example, Path(folder)) for folder in recipe.data for example in read_examples(Path(folder))]
     start = None if recipe.scratch else starting_model(recipe, out)
-    inputs = {"data": examples_hash(examples), "model": start and start.local_hash}
+    inputs = {"data": examples_hash(examples), "model": start.local_hash if start else None}
     if recipe.scratch:
         inputs["scratch.vae"] = sampled_hash(Path(recipe.scratch.vae).glob(VAE))
     with training_run(recipe, inputs, out) as (recipe, ranks):
