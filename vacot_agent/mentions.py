@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 
 from vacot_agent.errors import RequestError
 
@@ -18,6 +19,7 @@ def _number(mention: re.Match[str]) -> int:
     return int(next(filter(None, mention.groups())))
 
 
+@lru_cache(maxsize=1024)  # every record that is read holds the same few phrases
 def normalize_mentions(text: str) -> str:
     """`Image 1` and `<image1>` become `image_1`."""
     return _MENTION.sub(lambda mention: f"image_{_number(mention)}", text)

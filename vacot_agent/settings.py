@@ -25,8 +25,8 @@ class Settings(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _refuse_unknown_keys(cls, data: Any) -> Any:
-        for key in data if isinstance(data, Mapping) else ():
-            if key not in cls.model_fields:
+        for key in data if isinstance(data, dict | Mapping) else ():  # the first is much the quicker test
+            if key not in cls.__pydantic_fields__:
                 raise ValueError(unknown("key", key, cls.model_fields))
         return data
 

@@ -40,11 +40,12 @@ def edited_round(state: State, draft: Draft) -> Round:
 def drawing_size(state: State, generator: Generator) -> Size:
     """The request's own, unless it came with a picture of a size that the generator cannot draw, as a check's may."""
     request = state["request"]
+    assert request.size
+    if request.start_image is None:
+        return request.size
     try:
         return generator.choose_size(request.size, None, len(request.images))
     except RequestError:
-        if request.start_image is None:
-            raise
         return generator.choose_size(None, request.size, len(request.images))
 
 

@@ -3,11 +3,13 @@
 States depart through LangGraph's time travel and `update_state`, or when another graph takes a thread over.
 """
 
+import threading
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from cachetools import LRUCache, cached
 from pydantic_core import to_jsonable_python
 
 from vacot_agent.backends.protocols import Generator
@@ -32,23 +34,39 @@ def asked_for(state: State) -> Request:
     return read_request(dict(state["request"]) | changes) if changes else state["request"]
 
 
+@dataclass
+class _Seen:
+    """What a folder is known to hold. A round that has another after it never changes, so it is compared once."""
+
+    request: Request
+    rounds: list[Round]
+
+
+@cached(LRUCache(64), key=lambda run: run.identity, lock=threading.Lock())
+def _seen(run: RunFolder) -> _Seen:
+    return _Seen(run.request, [])
+
+
 def follow(step: Step, state: State) -> None:
     """Raise Diverged unless the state is the start of the folder's history. A new decision is added to that."""
-    if asked_for(state) != step.run.request:
+    seen, rounds = _seen(step.run), state["rounds"]
+    known = seen.rounds[: len(rounds)]
+    if asked_for(state) != seen.request or rounds[: len(known)] != known:
         raise Diverged
-    for index, round in enumerate(state["rounds"]):
-        stored = step.run.round(index)
-        if stored and round.decision and not stored.decision and round is state["rounds"][-1]:
-            if step.run.has(DRAFT.format(index + 1)) or stored != round.model_copy(update={"decision": None}):
+    for round in rounds[len(known) :]:
+        stored = step.run.round(round.index)
+        if stored and round.decision and not stored.decision and round is rounds[-1]:
+            if step.run.has(DRAFT.format(round.index + 1)) or stored != round.model_copy(update={"decision": None}):
                 raise Diverged
-            step.commit(DECISION.format(index), Decision, round.decision)
+            step.commit(DECISION.format(round.index), Decision, round.decision)
         elif stored != round:
             raise Diverged
+    seen.rounds = rounds[:-1]
 
 
 def changes_verdicts(state: State) -> bool:
     """Whether the prompt or the references are no longer those that the rounds were judged on."""
-    old, new = RunFolder(state["run_dir"]).request, asked_for(state)
+    old, new = _seen(RunFolder(state["run_dir"])).request, asked_for(state)
     return (old.prompt, old.images) != (new.prompt, new.images)
 
 
@@ -73,11 +91,15 @@ def fork(state: State, node: str, setup: str, generator: Generator, config: Mapp
     key = fingerprint(to_jsonable_python(records, fallback=digest), [content_hash(old.file(name)) for name in shared])
     path = old.path.with_name(f"{old.path.name.partition('-fork-')[0]}-fork-{fingerprint(old.path.name, key)[:8]}")
     if not (path / MANIFEST).exists():
-        with suppress(FileExistsError), atomic(path) as unfinished:
-            run = RunFolder.create(unfinished, request, config)
-            for name in shared:
-                write_atomic(run.file(name), old.file(name).read_bytes())
-            _write_history(run, state, rounds, old.path)
+        try:
+            with atomic(path) as unfinished:
+                run = RunFolder.create(unfinished, request, config)
+                for name in shared:
+                    write_atomic(run.file(name), old.file(name).read_bytes())
+                _write_history(run, state, rounds, old.path)
+        except OSError:
+            if not (path / MANIFEST).exists():  # or else another thread has just made the same fork
+                raise
     moved: State = {"run_dir": path, "request": RunFolder(path).request, "rounds": rounds}
     return {**CLEARED, **UNFINISHED, **moved, "setup": setup, "recorded": None}
 

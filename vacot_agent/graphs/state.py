@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Any, cast
 
-from pydantic import BaseModel, BeforeValidator
+from pydantic import BaseModel, BeforeValidator, field_validator
 from typing_extensions import TypedDict
 
 from vacot_agent.backends.events import Usage
@@ -71,6 +71,13 @@ class _Records(BaseModel):
     checklist: Checklist | None = None
     rounds: list[Round] = []
     draft: Draft | None = None
+
+    @field_validator("rounds")
+    @classmethod
+    def _in_order(cls, rounds: list[Round]) -> list[Round]:
+        if any(round.index != index for index, round in enumerate(rounds)):
+            raise ValueError("they must be the run's first rounds, in order")
+        return rounds
 
 
 def typed(state: State) -> State:

@@ -97,7 +97,7 @@ def committed(state: State, step: Step, draft: Draft | None) -> Draft:
     if draft is None:
         raise RequestError("there is no image to evaluate: `evaluate` comes after `generate` or `edit`")
     draft, index = draft.model_copy(update={"checklist": state["checklist"]}), len(state["rounds"])
-    if (round := step.run.round(index)) is None or step.run.has(DRAFT.format(index)):
+    if step.run.has(DRAFT.format(index)) or (round := step.run.round(index)) is None:
         step.commit(DRAFT.format(index), Draft, draft)
     elif round.checklist != draft.checklist or round.image not in draft.images:
         raise Diverged

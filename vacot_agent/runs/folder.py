@@ -1,10 +1,13 @@
 """A run's folder. Every result is committed to it atomically, so the folder alone is enough to finish the run."""
 
+import json
+import os
 import secrets
 import threading
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from copy import deepcopy
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from itertools import count, takewhile
@@ -24,7 +27,7 @@ from vacot_agent.images import digest, load_image, png_bytes, to_srgb
 from vacot_agent.runs import format1
 from vacot_agent.runs.records import Decision, Result, Round
 from vacot_agent.runs.request import Request
-from vacot_agent.settings import explain, read_yaml_file
+from vacot_agent.settings import explain, read_yaml
 
 FORMAT = 2
 MANIFEST, CONFIG, LOCK, TRACE = "run.json", "config.yaml", ".lock", "trace.jsonl"
@@ -34,6 +37,12 @@ REFUSAL, IMAGE, RAW = "rounds/{}/refusal.json", "rounds/{}/image_{}.png", "round
 MASK = "inputs/mask_{}.png"  # named by its pixels
 
 _adapter = cache(TypeAdapter)
+_parsed_yaml = lru_cache(16)(read_yaml)  # PyYAML is slow, and a process's runs share a few configs
+
+
+@lru_cache(16)
+def as_yaml(json_text: str) -> str:
+    return yaml.safe_dump(json.loads(json_text), sort_keys=False, allow_unicode=True)
 
 
 def new_run_dir(parent: Path) -> Path:
@@ -51,13 +60,19 @@ def _decoded(path: Path, saved: Image | None = None) -> Image:
     return saved or load_image(path, None, keep_alpha=True)
 
 
-@lru_cache(maxsize=256)
+@lru_cache(maxsize=1024)
 def _inside(folder: Path, name: str) -> Path:
     """Names come from records, and a folder may come from someone else: none may lead outside it."""
-    path = (folder / name).resolve()
-    if not path.is_relative_to(folder):
+    path = os.path.realpath(folder / name)  # as text, since every file of a run comes through here
+    if not path.startswith(f"{folder}{os.sep}"):
         raise RequestError(f"{folder} refers to {name}, which is outside it")
-    return path
+    return Path(path)
+
+
+@lru_cache(maxsize=64)
+def _lock_of(folder: Path) -> FileLock:
+    """Making one costs as much as taking it. Threads that share it still wait for each other."""
+    return FileLock(folder / LOCK)
 
 
 def mask_name(mask: Image) -> str:
@@ -114,13 +129,22 @@ class RunFolder:
     @property
     def config(self) -> dict[str, Any]:
         """As it is stored: reading it imports no backend."""
-        stored = read_yaml_file(self.file(CONFIG))
+        if not self.has(CONFIG):
+            raise RequestError(f"{self.path} has lost {CONFIG}")
+        stored = deepcopy(_parsed_yaml(self.file(CONFIG).read_bytes(), f"the run's {CONFIG}"))
         return format1.config(stored) if self.format == 1 else stored
 
     @property
     def checklist(self) -> Checklist | None:
         """The one that the first round starts from."""
         return self.read(REVIEWED, Checklist) or self.read(CHECKLIST, Checklist)
+
+    @property
+    def identity(self) -> tuple[Path, int, int, int]:
+        """It differs for a folder that was deleted and made again."""
+        if not self.has(MANIFEST):
+            raise RequestError(f"{self.path} has lost {MANIFEST}")
+        return _version(self.file(MANIFEST))
 
     def round(self, index: int) -> Round | None:
         """With what a person said of it."""
@@ -140,7 +164,7 @@ class RunFolder:
     @contextmanager
     def lock(self) -> Iterator[None]:
         """Held for a node at a time. A second process waits, and then finds that node's result committed."""
-        with FileLock(self.path / LOCK):
+        with _lock_of(self.path):
             yield
 
     def file(self, name: str) -> Path:
@@ -179,7 +203,7 @@ class RunFolder:
         return name
 
     def save_config(self, config: Mapping[str, Any]) -> None:
-        write_atomic(self.file(CONFIG), yaml.safe_dump(dict(config), sort_keys=False, allow_unicode=True))
+        write_atomic(self.file(CONFIG), as_yaml(json.dumps(dict(config))))
 
     def _check_free(self) -> None:
         if self.path.is_file():

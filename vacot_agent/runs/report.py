@@ -1,16 +1,15 @@
 """`report.html`: one self-contained page about a run."""
 
+import json
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from vacot_agent.errors import RequestError
 from vacot_agent.files import write_atomic
-from vacot_agent.runs.folder import FINAL, RESULT, RunFolder
+from vacot_agent.runs.folder import FINAL, RESULT, RunFolder, as_yaml
 from vacot_agent.runs.pages import Thumbnail, render, thumbnail, write_page
 from vacot_agent.runs.story import Story
 from vacot_agent.runs.trace import Diverged
@@ -35,7 +34,7 @@ def _pictures(run: RunFolder, story: Story, longest: int) -> dict[str, Thumbnail
 def write_report(run_dir: str | Path) -> Path:
     run = RunFolder.open(run_dir)
     story = Story.read(run)
-    config = yaml.safe_dump(story.config, sort_keys=False, allow_unicode=True)
+    config = as_yaml(json.dumps(story.config, default=str))
     return write_page(
         run.file(REPORT), "report.html", story=story, pictures=_pictures(run, story, LARGE), config=config
     )
