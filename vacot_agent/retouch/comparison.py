@@ -7,14 +7,14 @@ import numpy as np
 
 from vacot_agent.retouch.alignment import STILL, Warp, covered, find_warp, travel, warped
 from vacot_agent.retouch.change import PIXEL_SCALES, SCALES, find_change, solid
-from vacot_agent.retouch.look import relighting, saturation, texture
+from vacot_agent.retouch.look import is_grading, relighting, saturation, texture
 from vacot_agent.retouch.planes import Planes, depth, grown, largest, replaced, resized, size_of, within
 from vacot_agent.retouch.tint import Tint, find_tint
 
 SIDE = 640  # pictures are compared at this size at most
 REACH = 0.012  # of the longer side: gaps of twice this within a change are closed
 PLAIN, PLAIN_AREA = 1.4, 0.0015  # a change is plain at this many thresholds, or if it covers this share of the picture
-LIT_AREA = 0.15  # a change of light covers at least this share
+LIT_AREA = 0.02  # a change of light covers at least this share
 
 
 @dataclass(frozen=True)
@@ -96,6 +96,7 @@ def compare(before: Planes, edited: Planes, trust: np.ndarray, tiny: bool) -> Co
     expected = tint.added(old)
     score = find_change(expected, replaced(new, ~seen, expected), scales, calm)
     change, plain = score > 0, bool(score.max() > PLAIN or (score > 0).mean() > PLAIN_AREA)
+    plain = plain and not is_grading(expected, new, change, seen)
     beyond = _beyond(change, seen)
     change |= beyond > 0
     change = change if tiny else solid(change, reach)

@@ -6,10 +6,12 @@ import numpy as np
 from vacot_agent.retouch.planes import Planes, grey, resized, size_of, within
 
 SIDE = 48  # colour and light are read at this size
+KNOTS = (16, 32, 64, 128, 192, 224, 240)  # where a tone curve may bend: most near black and white, where it clips
+MILD = 35  # levels: a stronger change is a subject's new colour, even if a tone curve could make it
 
 
-def _small(*arrays: np.ndarray) -> list[np.ndarray]:
-    size = within(size_of(arrays[0]), SIDE)
+def _small(*arrays: np.ndarray, side: int = SIDE) -> list[np.ndarray]:
+    size = within(size_of(arrays[0]), side)
     return [resized(array.astype(np.float32, copy=False), size) for array in arrays]
 
 
@@ -53,3 +55,20 @@ def relighting(old: Planes, new: Planes, seen: np.ndarray) -> float:
         by_tint += _unexplained(terms[:, :2], result[result < 250])
         by_light += _unexplained(terms, result[result < 250])
     return 1 - by_light / by_tint
+
+
+def is_grading(old: Planes, new: Planes, change: np.ndarray, seen: np.ndarray) -> bool:
+    """Whether a change is only where a grade bends away from the fitted tint, as in highlights that it clips.
+
+    `old` has that tint already. It is so if one curve for each channel, over the whole picture, explains the change.
+    """
+    old, new, changed, weight = _small(old, new, change, seen, side=3 * SIDE)
+    inside = changed[weight > 0.9] > 0.3
+    values, moves = (planes[weight > 0.9][:, :3].T for planes in (old, new - old))
+    if inside.sum() < 4 or np.square(moves[:, inside]).mean() > MILD**2:
+        return False
+    left = 0.0
+    for value, move in zip(values, moves, strict=True):
+        terms = np.column_stack([np.ones_like(value), value, *(np.maximum(value - knot, 0) for knot in KNOTS)])
+        left += np.square(move - terms @ np.linalg.lstsq(terms, move)[0])[inside].sum()
+    return bool(left < 0.3 * np.square(moves[:, inside]).sum())
