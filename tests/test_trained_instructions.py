@@ -6,7 +6,7 @@ import pytest
 
 from tests.fakes import swatch
 from vacot_agent.checklist import PROMPT_ITEM, Evaluation, Item, Verdict
-from vacot_agent.layouts.trained import TrainedLayout, write_checklist
+from vacot_agent.layouts.trained import TrainedLayout, write_checklist, write_evaluation
 from vacot_agent.transcript import Answer, Transcript
 
 
@@ -45,15 +45,21 @@ def test_version_1_is_never_shown_an_instructions_item_and_leaves_it_unchecked()
     evaluation = layout.evaluate(EDIT, replying("-> pass\nno dog -> fail\nedit: a dog"))
     assert [verdict.passed for verdict in evaluation.verdicts] == [True, None, False]
     assert "not trained" in evaluation.verdicts[1].reason
+    assert layout.before_edit(EDIT, replying()) == EDIT
     assert layout.amend(replace(EDIT, checklist=[DOG, PROMPT_ITEM]), "make it red", replying()) == [DOG]
 
 
-def test_version_2_is_shown_an_instruction_and_judges_it():
+def test_version_2_judges_a_new_instruction_once_before_it_edits():
     layout, plan = TrainedLayout(version=2), "identity: the dog in image_1 -> the dog\nprompt: make it red"
-    assert texts(layout.image_context(EDIT)) == [plan, "edit: make it red"]
     reply = "-> pass\nit is blue -> fail\n-> pass\nedit: make it red"
-    judged = replace(EDIT, evaluation=layout.evaluate(EDIT, replying(reply)))
+    judged = layout.before_edit(EDIT, replying(reply))
     assert texts(layout.image_context(judged)) == [plan, reply]
+    assert layout.before_edit(judged, replying()) == judged
+
+
+def test_a_persons_edit_is_made_even_if_the_model_sees_no_need():
+    judged = TrainedLayout(version=2).before_edit(EDIT, replying("-> pass\nit is red -> pass\n-> pass\nALL_IS_WELL"))
+    assert write_evaluation(judged.evaluation) == "-> pass\nit is red -> fail\n-> pass\nedit: make it red"
 
 
 RECOLOURED = DOG.model_copy(update={"changes": "its colour"})

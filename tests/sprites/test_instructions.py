@@ -72,6 +72,13 @@ def test_other_words_are_refused_with_the_reason(words, why):
         SPRITES.amend(after(FULL, words), words, ask=None)
 
 
+def test_the_checker_leaves_a_foreign_check_unchecked():
+    checklist = [Item(check_type="prompt", source=words) for words in ("there is a spoon", "make right blue")]
+    scene = draw(Picture("meadow", (Slot(), Slot(BAT))))
+    spoon, blue = Checker().evaluate(replace(LONE, checklist=checklist, current=scene)).verdicts
+    assert (spoon.passed, "not in the sprites' language" in spoon.reason, blue.passed) == (None, True, True)
+
+
 def test_a_creature_that_is_not_there_cannot_be_changed():
     with pytest.raises(RequestError, match="no creature on the left"):
         Checker().amend(after(LONE, "make left red"), "make left red")
@@ -157,3 +164,12 @@ def test_a_model_of_the_language_is_shown_its_own_spelling_and_nothing_foreign()
 
     verdicts = SPRITES.evaluate(request, ask).verdicts
     assert [verdict.passed for verdict in verdicts] == [True, None, True, None, None, True]
+
+
+def test_a_model_of_the_language_plans_the_request_alone_and_the_language_amends_that():
+    def ask(questions):
+        assert [question.segments[-1].content for question in questions] == [FULL.prompt]
+        return [Answer(write_checklist(Checker().plan(FULL)))]
+
+    request = after(FULL, "Make left blue horns.", "make left teal; make style night")
+    assert SPRITES.plan(request, ask) == Checker().plan(request)

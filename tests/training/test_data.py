@@ -165,8 +165,8 @@ def test_a_records_edits_amend_its_checklist_and_are_taught_to_version_2_alone(t
         samples = (s for example in examples for s in samples_of(example, tmp_path, TrainedLayout(version=version)))
         return {str(lesson.context[-1].content) for sample in samples for lesson in sample.lessons}
 
-    assert taught(2) & {f"edit: {words}" for words in last.values()}
-    assert not any("prompt: " in text or text.startswith("edit: ") for text in taught(1))
+    assert any("prompt: make" in text for text in taught(2))
+    assert not any("prompt: make" in text or "make/" in text for text in taught(1))
 
 
 def test_negatives_vary_their_guidance_on_one_loaded_model(records, tmp_path, monkeypatch):

@@ -10,7 +10,7 @@ A checklist has a line per item. An evaluation has a line per verdict, reason fi
                                                      edit: give the dog the ears that it has in image_1
 
 Version 2 also knows a person's instructions. Each is a further line of the prompt, and of the checklist, as in
-`prompt: make the collar red`. The edit that a person asks for has no verdicts before its `edit:` line.
+`prompt: make the collar red`. It is judged like any other item, and only then edited.
 """
 
 import re
@@ -20,7 +20,7 @@ from functools import cache
 from pkgutil import resolve_name
 from typing import Literal, Protocol
 
-from vacot_agent.checklist import PROMPT_ITEM, Checklist, Evaluation, Item, Verdict, own_items
+from vacot_agent.checklist import PROMPT_ITEM, Checklist, Evaluation, Item, Verdict, instruction_item, own_items
 from vacot_agent.errors import RequestError
 from vacot_agent.mentions import mentioned_images, strip_mentions
 from vacot_agent.settings import Settings
@@ -34,13 +34,16 @@ LANGUAGES = {"sprites": "vacot_agent.sprites.instructions"}  # imported when a c
 
 
 class Language(Protocol):
-    """The few words that a small model knows. Both functions raise a RequestError for any others."""
+    """The few words that a small model knows. Its functions raise a RequestError for any others."""
 
     def spell_prompt(self, prompt: str) -> str:
         """With each instruction spelt as it was in training."""
 
     def spell_item(self, item: Item, prompt: str) -> Item:
         """As it was spelt in training."""
+
+    def amend_items(self, items: list[Item], instruction: str, prompt: str) -> list[Item]:
+        """The items, less whatever the instruction replaces. The prompt ends with it."""
 
 
 def _line(text: str, limit: int) -> str:
@@ -117,22 +120,32 @@ class TrainedLayout(Settings):
     language: Literal["sprites"] | None = None  # left out, any words are shown to the model
 
     def plan(self, transcript: Transcript, ask: Ask) -> list[Item]:
-        [answer] = ask([self.plan_question(transcript)])
-        return read_checklist(answer.text, len(transcript.references))
+        prompt, *instructions = self.planned_lines(transcript)
+        [answer] = ask([self.plan_question(replace(transcript, prompt=prompt))])
+        items = read_checklist(answer.text, len(transcript.references))
+        for instruction in instructions:
+            prompt = f"{prompt}\n{instruction}"
+            items = self.amend(replace(transcript, prompt=prompt, checklist=items), instruction, ask)
+        return items
+
+    def planned_lines(self, transcript: Transcript) -> list[str]:
+        """What the model plans for, and then each instruction by which its language amends that plan."""
+        with suppress(RequestError):
+            if self._language:
+                return self._language.spell_prompt(transcript.prompt).split("\n")
+        return [transcript.prompt]
 
     def amend(self, transcript: Transcript, instruction: str, ask: Ask) -> list[Item]:
-        """The model plans without the instruction and with it. Only what differs between the two is changed."""
-        items, prompt = own_items(transcript.checklist), transcript.prompt
-        if self.version == 1 or not transcript.references:
+        items, own = own_items(transcript.checklist), instruction_item(instruction)
+        if self.version == 1:
             return items
-        own, earlier = Item(check_type="prompt", source=instruction), prompt.removesuffix(instruction).rstrip()
-        if language := self._language:
-            language.spell_prompt(prompt)  # it refuses what the model could neither follow nor judge
-        answers = ask([self.plan_question(replace(transcript, prompt=text)) for text in (earlier, prompt)])
-        before, after = (read_checklist(answer.text, len(transcript.references)) for answer in answers)
-        after = [item for item in after if item != self._spelt(own, prompt)]
-        amended = _apply_difference({item: self._spelt(item, earlier) for item in items}, before, after)
-        return [*(item for item in amended if item != own), own]
+        if self._language:
+            items = self._language.amend_items(items, instruction, transcript.prompt)
+        elif transcript.references:  # the model plans without the instruction and with it
+            prompts = transcript.prompt.removesuffix(instruction).rstrip(), transcript.prompt
+            answers = ask([self.plan_question(replace(transcript, prompt=prompt)) for prompt in prompts])
+            items = _apply_difference(items, *(read_checklist(a.text, len(transcript.references)) for a in answers))
+        return [*(item for item in items if item != own), own]
 
     def evaluate(self, transcript: Transcript, ask: Ask) -> Evaluation:
         [answer] = ask([self.evaluation_question(transcript)])
@@ -153,13 +166,26 @@ class TrainedLayout(Settings):
         unjudged = self.as_trained(replace(transcript, evaluation=None))
         return Question(_sequence(unjudged, self.reason_on_latents), evaluation_form(len(unjudged.checklist)))
 
+    def before_edit(self, transcript: Transcript, ask: Ask) -> Transcript:
+        """Judge the image afresh if a person has just given an instruction, since the verdicts are from before it.
+
+        A model learns to edit from its reasons as much as from the instruction, and stale ones say to change nothing.
+        """
+        stale = transcript.evaluation
+        if self.version == 1 or not stale or not transcript.prompt.endswith(f"\n{stale.instruction}"):
+            return transcript
+        if all(verdict.reason for verdict in stale.verdicts if verdict.passed is False):
+            return transcript  # a judge has seen this image fail that instruction
+        fresh = self.evaluate(transcript, ask)
+        if not fresh.fails:  # but the person has the last word
+            pairs = zip(fresh.verdicts, stale.verdicts, strict=True)
+            verdicts = [new.model_copy(update={"passed": old.passed}) for new, old in pairs]
+            fresh = Evaluation(verdicts=verdicts, instruction=self.as_trained(transcript).prompt.rpartition("\n")[2])
+        return replace(transcript, evaluation=fresh)
+
     def image_context(self, transcript: Transcript) -> list[Segment]:
         """Equation 3, or its first three terms for the first image."""
-        if self.version == 1 or not _asked_by_person(transcript):
-            return _sequence(self.as_trained(transcript), latent=True)
-        unjudged = self.as_trained(replace(transcript, evaluation=None))  # its verdicts were on an earlier checklist
-        instruction = _line(unjudged.prompt.rpartition("\n")[2], INSTRUCTION)
-        return [*_sequence(unjudged, latent=True), Segment("evaluation", f"edit: {instruction}")]
+        return _sequence(self.as_trained(transcript), latent=True)
 
     def as_trained(self, transcript: Transcript) -> Transcript:
         """In the spelling of training, and without the items that the model was never taught, or their verdicts."""
@@ -190,28 +216,18 @@ class TrainedLayout(Settings):
             return None
 
 
-def _apply_difference(spelt: dict[Item, Item | None], before: list[Item], after: list[Item]) -> list[Item]:
-    """A checklist, changed as the plan changed. `spelt` has each of its items, and how a plan would write it.
+def _apply_difference(items: list[Item], before: list[Item], after: list[Item]) -> list[Item]:
+    """A checklist, changed as the plan changed.
 
-    An item that neither plan has is a person's own, and stays. One that a person had left out does not come back.
+    An item that the first plan lacks is a person's own, and stays. One that a person had left out does not come back.
     """
-    written = {shown: item for item, shown in spelt.items()}
-    subjects = {(item.check_type, item.source, item.target) for item in spelt}
+    subjects = {(item.check_type, item.source, item.target) for item in items}
 
     def wanted(item: Item) -> bool:
-        is_new = item.check_type == "prompt" or (item.check_type, item.source, item.target) in subjects
-        return item in written or (is_new and item not in before)
+        ours = item.check_type == "prompt" or (item.check_type, item.source, item.target) in subjects
+        return item in items or (ours and item not in before)
 
-    planned = [written.get(item, item) for item in after if wanted(item)]
-    return list(dict.fromkeys(planned + [item for item, shown in spelt.items() if shown not in before]))
-
-
-def _asked_by_person(transcript: Transcript) -> bool:
-    """Whether the edit is the prompt's last line, which no judge has looked at yet."""
-    evaluation = transcript.evaluation
-    if not evaluation or not transcript.prompt.endswith(f"\n{evaluation.instruction}"):
-        return False
-    return any(verdict.passed is False and not verdict.reason for verdict in evaluation.verdicts)
+    return list(dict.fromkeys([*filter(wanted, after), *(item for item in items if item not in before)]))
 
 
 def _sequence(transcript: Transcript, latent: bool) -> list[Segment]:

@@ -11,10 +11,9 @@ from vacot_agent.checklist import Evaluation, Item, own_items
 from vacot_agent.errors import RequestError
 from vacot_agent.images import Size
 from vacot_agent.sprites import judging
-from vacot_agent.sprites.instructions import amend
+from vacot_agent.sprites.instructions import amend_items
 from vacot_agent.sprites.mistakes import spoil
 from vacot_agent.sprites.spec import read_spec
-from vacot_agent.sprites.wishes import parse_instruction
 from vacot_agent.sprites.world import SCENE_SIZE, SLOT, draw
 from vacot_agent.transcript import Transcript
 
@@ -34,8 +33,7 @@ class Checker(Reasoner):
         return judging.plan(read_spec(transcript.prompt, transcript.references))
 
     def amend(self, transcript: Transcript, instruction: str) -> list[Item]:
-        brief = read_spec(transcript.prompt, transcript.references).brief
-        return amend(own_items(transcript.checklist), parse_instruction(instruction, brief.sides), brief)
+        return amend_items(own_items(transcript.checklist), instruction, transcript.prompt)
 
     def evaluate(self, transcript: Transcript) -> Evaluation:
         if transcript.current is None:

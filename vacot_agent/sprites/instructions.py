@@ -1,6 +1,6 @@
 """A person's instructions: as the prompt's later lines, and as checks. All of this works on words alone.
 
-`spell_prompt` and `spell_item` are the `sprites` language of the trained layout.
+`spell_prompt`, `spell_item` and `amend_items` are the `sprites` language of the trained layout.
 """
 
 from contextlib import suppress
@@ -47,6 +47,11 @@ def spell_item(item: Item, prompt: str) -> Item:
     if not set(wishes) <= {wish for instruction in instructions for wish in instruction}:
         raise RequestError(f"no instruction in the prompt asks for '{item}'")
     return item_for(wishes)
+
+
+def amend_items(items: list[Item], instruction: str, prompt: str) -> list[Item]:
+    brief, _ = read_prompt(prompt)
+    return amend(items, parse_instruction(instruction, brief.sides), brief)
 
 
 def item_for(instruction: Instruction) -> Item:

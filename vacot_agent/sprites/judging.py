@@ -24,6 +24,7 @@ UNREADABLE = "blur"
 class Finding(NamedTuple):
     reason: str
     fixes: list[str]  # none for a pass
+    checked: bool = True
 
 
 def plan(spec: Spec) -> list[Item]:
@@ -48,7 +49,7 @@ def evaluate(spec: Spec, checklist: Checklist, image: Image.Image, tolerance: fl
     scene = dict(zip(SIDES, read(image, tolerance), strict=True))
     findings = [_examine(item, spec, scene) for item in checklist]
     return Evaluation(
-        verdicts=[Verdict(passed=not found.fixes, reason=found.reason) for found in findings],
+        verdicts=[Verdict(passed=not each.fixes if each.checked else None, reason=each.reason) for each in findings],
         instruction="; ".join(dict.fromkeys(fix for found in findings for fix in found.fixes)),
     )
 
@@ -77,9 +78,13 @@ def _examine(item: Item, spec: Spec, scene: dict[str, Reading]) -> Finding:
 
 
 def _examine_instruction(item: Item, spec: Spec, scene: dict[str, Reading]) -> Finding:
+    try:
+        instruction = parse_instruction(item.source, spec.brief.sides)
+    except RequestError as error:
+        return Finding(str(error), [], checked=False)
     return _together(
         _compare(f"make/{place}", place, [wish.value for wish in wishes], [_seen(wish, scene) for wish in wishes])
-        for place, wishes in clauses(parse_instruction(item.source, spec.brief.sides))
+        for place, wishes in clauses(instruction)
     )
 
 
@@ -110,7 +115,7 @@ def _filling(seen: Reading, wanted: str) -> str | None:
 
 
 def _together(findings: Iterable[Finding]) -> Finding:
-    reasons, fixes = zip(*findings, strict=True)
+    reasons, fixes, _ = zip(*findings, strict=True)
     return Finding(" ".join(reasons), [fix for some in fixes for fix in some])
 
 

@@ -21,7 +21,7 @@ from vacot_agent.backends.sizes import SizeRule, grid, on_canvas, stretched
 from vacot_agent.errors import RequestError
 from vacot_agent.hardware import placement
 from vacot_agent.images import Size
-from vacot_agent.layouts import Layout, StockLayout
+from vacot_agent.layouts import Layout, StockLayout, TrainedLayout
 from vacot_agent.settings import Location
 from vacot_agent.transcript import Answer, Question, Transcript
 
@@ -160,6 +160,8 @@ class Bagel(Generator, LanguageReasoner):
         pixels never depend on what it was drawn beside."""
         import torch
 
+        if isinstance(self.layout, TrainedLayout):
+            transcript = self.layout.before_edit(transcript, self.ask)
         transcript, canvas = self._on_canvas(transcript, size)
         segments, sampling = self.layout.image_context(transcript), self.sampling(transcript)
         report_call(segments)

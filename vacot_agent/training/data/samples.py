@@ -8,7 +8,6 @@ from typing import Literal
 
 from PIL.Image import Image
 
-from vacot_agent.checklist import Evaluation, Verdict
 from vacot_agent.layouts.trained import TrainedLayout, write_checklist, write_evaluation
 from vacot_agent.training.data.examples import Example, Judged
 from vacot_agent.transcript import Segment, Transcript, without_images, without_text
@@ -39,22 +38,13 @@ def samples_of(example: Example, folder: Path, layout: TrainedLayout) -> list[Sa
         verdict = Lesson(layout.evaluation_question(transcript).segments, write_evaluation(evaluation))
         if seen.evaluation.satisfied:
             return Sample("approval", [verdict])
-        edits = [transcript, *(_as_a_person_asks(transcript, seen.evaluation) if layout.version > 1 else [])]
-        return Sample("correction", [verdict, *(Lesson(layout.image_context(edit), target) for edit in edits)])
+        return Sample("correction", [verdict, Lesson(layout.image_context(transcript), target)])
 
-    plan = [Lesson(layout.plan_question(planned).segments, checklist)] if checklist else []
+    plans = checklist and len(layout.planned_lines(planned)) == 1  # otherwise the layout's language amends the plan
+    plan = [Lesson(layout.plan_question(planned).segments, checklist)] if plans else []
     good = [example.target] if example.target.evaluation.satisfied else []  # or it would be corrected into itself
     planning = Sample("planning", [*plan, Lesson(layout.image_context(planned), target)])
     return [planning, *map(judged, good + example.negatives)]
-
-
-def _as_a_person_asks(transcript: Transcript, evaluation: Evaluation) -> list[Transcript]:
-    """An image that fails the prompt's last instruction is also one of which a person could have given it."""
-    instruction = transcript.prompt.rpartition("\n")[2]
-    if not any(item.source == instruction for item, _ in evaluation.failures(transcript.checklist)):
-        return []
-    unexplained = [Verdict(passed=verdict.passed) for verdict in evaluation.verdicts]
-    return [replace(transcript, evaluation=Evaluation(verdicts=unexplained, instruction=instruction))]
 
 
 def drop_context(lesson: Lesson, text_dropout: float, image_dropout: float, rng: Random) -> Lesson:
