@@ -246,7 +246,8 @@ graph = build_graph(plain(sys.argv[1]), generator=HashPainter(), reasoner=HashJu
 thread = {"configurable": {"thread_id": "1"}}
 graph.invoke({"prompt": "a cat"}, thread)
 point = next(point for point in graph.get_state_history(thread) if point.next == ("edit",))
-print(len(graph.invoke(None, graph.update_state(point.config, {"seed": 2}))["rounds"]))
+as_json = {"rounds": [round.model_dump() for round in point.values["rounds"]], "seed": 2}
+print(len(graph.invoke(None, graph.update_state(point.config, as_json))["rounds"]))
 """
 
 
