@@ -12,7 +12,7 @@ from tests.backends.server import Reply, Server, drop, error
 from tests.backends.support import KEY, REQUEST, TO_JUDGE, make
 from vacot_agent.backends import Reasoner
 from vacot_agent.backends.registry import backend_class
-from vacot_agent.errors import AccessError, BackendError, ConfigError
+from vacot_agent.errors import AccessError, BackendError, ConfigError, Refusal
 
 
 @pytest.fixture(params=["reasoner openai", "generator openai", "generator gemini"])
@@ -69,7 +69,7 @@ def test_retries_come_from_one_layer_and_end(remote, server, reply, message):
 
 def test_it_backs_off_and_waits_as_long_as_it_is_told(server, monkeypatch):
     waits = []
-    monkeypatch.setattr(time, "sleep", waits.append)
+    monkeypatch.setattr("vacot_agent.backends.remote.service.pause", waits.append)
     server.script = [
         *[error(500, "oops")] * 2,
         error(429, "wait", {"retry-after": "30"}),
@@ -88,7 +88,7 @@ def test_it_backs_off_and_waits_as_long_as_it_is_told(server, monkeypatch):
         (error(403, f"{KEY} is barred"), AccessError, "denied access (HTTP 403: [key] is barred)"),
         (error(429, "pay up", code="insufficient_quota"), AccessError, "is spent (HTTP 429: pay up)"),
         (error(429, "tomorrow", details=[{"quotaId": "RequestsPerDay"}]), AccessError, "is spent (HTTP 429: tomorrow)"),
-        (error(400, "unsafe", code="moderation_blocked"), BackendError, "refused the request (HTTP 400: unsafe)"),
+        (error(400, "unsafe", code="moderation_blocked"), Refusal, "refused the request (HTTP 400: unsafe)"),
         (Reply([{"error": {"message": "no\n\x1b[2Jseed"}}], 400), BackendError, "request (HTTP 400: no [2Jseed)"),
         (error(400, "x" * 290 + KEY), BackendError, "x[key])"),
         (error(408, "late"), BackendError, "rejected the request (HTTP 408: late)"),

@@ -9,7 +9,7 @@ from itertools import repeat
 import pytest
 
 from tests.batch.support import Studio, mugs
-from tests.fakes import HashPainter, ScriptedJudge, swatch
+from tests.fakes import HashPainter, ScriptedJudge, plain, swatch
 from tests.runs.support import fail_at
 from vacot_agent import resume
 from vacot_agent.batch import Batch
@@ -163,7 +163,7 @@ def test_rows_from_python_are_held_one_at_a_time(tmp_path):
             yield {"id": n, "prompt": "the thing in image_1", "images": [picture]}
 
     painter = HashPainter(lambda: alive.append(sum(picture() is not None for picture in pictures)))
-    result = Batch(rows(), tmp_path, generator=painter, reasoner=ScriptedJudge([True])).run()
+    result = Batch(rows(), tmp_path, plain(), generator=painter, reasoner=ScriptedJudge([True])).run()
     assert result.counts["satisfied"] == 12 and max(alive) <= 3
 
 

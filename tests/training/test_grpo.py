@@ -134,13 +134,15 @@ def test_a_killed_run_resumes(grpo, unbroken, tmp_path):
     assert metrics(tmp_path / "0", "kl", *NUMBERS) == metrics(unbroken, "kl", *NUMBERS)
 
 
-def test_edit_groups_from_batch_rows_with_lora_and_the_sde_step(grpo, tmp_path, monkeypatch):
-    monkeypatch.setattr(
-        "vacot_agent.backends.LanguageReasoner.evaluate", lambda *_: Evaluation(verdicts=[Verdict(passed=False)])
-    )
+@pytest.mark.parametrize(("passed", "edits"), [(True, 4), (None, 0)])
+def test_edit_groups_from_batch_rows_need_every_check_made(grpo, tmp_path, monkeypatch, passed, edits):
+    evaluation = Evaluation(verdicts=[Verdict(passed=passed), Verdict(passed=False)])
+    monkeypatch.setattr("vacot_agent.backends.LanguageReasoner.evaluate", lambda *_: evaluation)
+    monkeypatch.setattr("vacot_agent.training.grpo.train.EDIT_TRIES", 1)
+    checklist = [{"check_type": "identity", "source": "the creature in image_1"}]
     shutil.copy(next(dataset().rglob("image_1.png")), tmp_path / "a.png")
     (tmp_path / "rows.jsonl").write_text(
-        json.dumps({"id": "one", "prompt": "image_1 left", "images": ["a.png"], "checklist": []})
+        json.dumps({"id": "one", "prompt": "image_1 left", "images": ["a.png"], "checklist": checklist})
     )
     changes = {
         "data": str(tmp_path / "rows.jsonl"),
@@ -150,7 +152,7 @@ def test_edit_groups_from_batch_rows_with_lora_and_the_sde_step(grpo, tmp_path, 
         "lora": {"rank": 2},
     }
     result = train_grpo(GrpoRecipe(**grpo | changes | {"exploration": {"step": "sde", "within": 2}}), tmp_path / "out")
-    assert (result["metrics"]["edit_groups"], result["metrics"]["ratio_error"] <= 1e-6) == (4, True)
+    assert (result["metrics"]["edit_groups"], result["metrics"]["ratio_error"] <= 1e-6) == (edits, True)
     assert all("moe_gen" in name for name in load_file(result["export"] / "adapter_model.safetensors"))
 
 
