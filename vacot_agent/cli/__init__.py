@@ -1,5 +1,6 @@
 """The `vacot` command. Each command imports what it needs when it runs, so that `--help` is instant."""
 
+import atexit
 import gc
 
 import typer
@@ -47,4 +48,5 @@ eval.app.command()(eval_blend.blend)
 
 def main() -> None:
     gc.set_threshold(100_000)  # at the usual 700, a quarter of the time to import the model libraries is collection
+    atexit.register(gc.freeze)  # or the last collections would be most of the wait after Ctrl-C
     app(prog_name="vacot")
