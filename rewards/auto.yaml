@@ -2,7 +2,6 @@
 identity:
   detector: null  # subjects are found by their looks
   embedder: facebook/dinov2-small
-  fail_below: 0.5
 style: {weight: 0}
 clip: {weight: 0}
 runtime: {device: cpu}  # the GPU's memory is left to the generator

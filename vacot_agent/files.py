@@ -1,6 +1,7 @@
 """Writes that lose nothing: to no folder but our own, and never left half done by a kill or a full disk."""
 
 import hashlib
+import os
 import shutil
 import uuid
 from collections.abc import Iterable, Iterator
@@ -49,6 +50,10 @@ def atomic(path: Path) -> Iterator[Path]:
 def write_atomic(path: Path, content: bytes | str) -> None:
     with atomic(path) as draft:
         draft.write_bytes(content.encode() if isinstance(content, str) else content)
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "vacot-agent")
 
 
 def content_hash(path: Path) -> str:

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 NOTES = {
     "missing": "not found in the image",
     "not_in_reference": "left out: not found in its reference",
+    "unmeasured": "left out: it needs a detector",
     "off": "left out: its weight is 0",
 }
 

@@ -32,6 +32,12 @@ def intersection(a: Box, b: Box) -> Box:
     return max(a[0], b[0]), max(a[1], b[1]), min(a[2], b[2]), min(a[3], b[3])
 
 
+def within(outer: Box, inner: Box) -> Box:
+    """`inner`, which is given in fractions of `outer`, in fractions of the picture."""
+    left, top, width, height = outer[0], outer[1], outer[2] - outer[0], outer[3] - outer[1]
+    return left + inner[0] * width, top + inner[1] * height, left + inner[2] * width, top + inner[3] * height
+
+
 def crop(image: Image, box: Box) -> Image:
     width, height = image.size
     left, top, right, bottom = box

@@ -5,20 +5,58 @@ from collections.abc import Callable
 
 from vacot_agent.checklist import Item, cover_references
 from vacot_agent.mentions import normalize_mentions, strip_mentions
+from vacot_agent.rewards.labels import COLOUR, any_word, head_noun, is_lettering
 from vacot_agent.transcript import Transcript
 
 _MENTION = re.compile(r"(?:\b(?:in|from|of)\s+image_\d+(?:(?:,|,? and)\s+image_\d+)*)|image_(?P<bare>\d+)", re.I)
-_ARTICLE = r"(?:the|an?|this|that|my)\s"
-_SOURCE = re.compile(rf"\b{_ARTICLE}(?:(?!{_ARTICLE}|image_)[\w'-]+\s){{1,4}}?(?:in|from|of)\simage_\d+", re.I)
+_ARTICLE = r"(?:the|an?|this|that|these|those|my|our|his|her|their)\s"
+_IMAGES = r"image_\d+(?:(?:,|,? and|,? or)\s(?:in\s|from\s)?image_\d+(?!'s))*"
+_WORD = r"(?!image_)[\w'-]+\s"
+_LINK = r"(?:and|or|with|in|on|at|of|to|by|beside|near|next|under|behind|is|are|wears?|wearing|holds?|holding)\s"
+_NAME = rf"(?:(?!{_ARTICLE}|{_LINK}){_WORD})"
+_WHICH = rf"(?:(?:on|at)\sthe\s(?:left|right)\s|(?:in|with)\s{COLOUR.pattern}\s{_NAME}?)"
+_PLACED = rf"(?:(?:as\s)?(?:shown|seen|pictured)\s)?(?:(?:in|from|of)\s|\()(?P<images>{_IMAGES})"
+_SOURCES = [
+    rf"\b(?P<name>{_ARTICLE}(?:{_NAME}|(?<=\s)and\s(?={COLOUR.pattern})){{1,5}}?{_WHICH}?){_PLACED}",
+    rf"(?P<images>image_\d+)'s\s(?P<name>(?:{COLOUR.pattern}\s)?[\w-]+)",
+    rf"(?<![\w'-])(?P<name>{_NAME}){_PLACED}",
+]
+_STYLE = any_word("style look aesthetic palette brushwork")
+_TRAIT = any_word(r"pose posture expression colou?rs? texture pattern material lighting layout composition shape")
+_CHANGE = re.compile(
+    rf",?\s(?:but|except|only|made\s(?:of|from|into)|(?:turned|transformed)\sinto|as\san?)\s[^,.;]+"
+    rf"|,?\s(?:(?:re)?painted\s|(?:re)?colou?red\s|dyed\s|in\s|to\s|is\s)*{COLOUR.pattern}(?=$|[,.;]|\s{_LINK})",
+    re.I,
+)
 
 
 def guess_checklist(prompt: str, references: int) -> list[Item]:
-    """An item for each 'the dog in image_1' or 'the style of image_2', and one for any other reference."""
-    items = [
-        Item(check_type="style" if strip_mentions(source).endswith(" style") else "identity", source=source)
-        for source in _SOURCE.findall(normalize_mentions(prompt).lower())
-    ]
-    return cover_references(items, references)
+    """An item for each phrase like 'the dog in image_1' or 'the style of image_2', and one for any other reference."""
+    text, items = normalize_mentions(prompt), {}
+    for pattern in _SOURCES:
+        for found in list(re.finditer(pattern, text, re.I)):
+            items[found.start()] = _item(found["name"], found["images"], text[found.end() :].lstrip(")"))
+            text = text[: found.start()] + "|" * len(found[0]) + text[found.end() :]
+    return cover_references(dict.fromkeys(item for _, item in sorted(items.items()) if item), references)
+
+
+def _item(name: str, images: str, rest: str) -> Item | None:
+    name = name.strip()
+    if re.match(_ARTICLE, name, re.I):
+        name = "the " + name.split(maxsplit=1)[1]
+    elif not name.istitle():
+        name = f"the {name}"
+    head = head_noun(name)
+    if head in ("photo", "picture", "image", "version", "shot", "copy"):  # "a photo of image_1" names no subject
+        return None
+    if _STYLE.fullmatch(head):
+        return Item(check_type="style", source=f"{name} of {images}")
+    if _TRAIT.fullmatch(head) or is_lettering(name):
+        return Item(check_type="attribute", source=f"{name} in {images}")
+    change = _CHANGE.match(rest)
+    changes = change[0].strip(", |")[:200] if change else ""
+    changes = "its colour" if COLOUR.search(changes) and len(changes.split()) <= 3 else changes
+    return Item(check_type="identity", source=f"{name} in {images}", changes=changes)
 
 
 def caption(transcript: Transcript) -> str:

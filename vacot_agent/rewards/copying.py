@@ -2,10 +2,10 @@
 
 import math
 
+import cv2
 import numpy as np
 from PIL import Image
 
-from vacot_agent.errors import require
 from vacot_agent.rewards.boxes import WHOLE, Box, crop, intersection
 
 SIDE = 72
@@ -32,9 +32,8 @@ def thumbnail(image: Image.Image) -> Image.Image:
 
 def _detail(image: Image.Image, shape: np.ndarray) -> np.ndarray:
     """Without its broad shapes, which any two pictures in one pose share."""
-    pixels = np.asarray(_resize(image, shape), dtype=np.float64)
-    blur = require("scipy.ndimage", "rewards").gaussian_filter
-    return blur(pixels, 0.7) - blur(pixels, 2.0)
+    pixels = np.asarray(_resize(image, shape), dtype=np.float32)
+    return cv2.GaussianBlur(pixels, (0, 0), 0.7) - cv2.GaussianBlur(pixels, (0, 0), 2.0)
 
 
 def _middle(pixels: np.ndarray) -> np.ndarray:
@@ -46,9 +45,8 @@ def _best_match(pixels: np.ndarray, patch: np.ndarray) -> float:
     """Normalised cross-correlation at the best place, mirrored or not. A flat patch matches nothing."""
     if patch.shape[0] > pixels.shape[0] or patch.shape[1] > pixels.shape[1]:
         return 0.0
-    convolve = require("scipy.signal", "rewards").fftconvolve
-    products = convolve(pixels[None], np.stack([patch[::-1, ::-1], patch[::-1]]), "valid", axes=(1, 2))
-    energy = convolve(pixels**2, np.ones_like(patch), "valid").clip(min=0)
+    products = np.maximum(*(cv2.matchTemplate(pixels, each, cv2.TM_CCORR) for each in (patch, patch[:, ::-1])))
+    energy = cv2.matchTemplate(pixels**2, np.ones_like(patch), cv2.TM_CCORR).clip(min=0)
     return float((products / (np.sqrt(energy * (patch**2).sum()) + 1)).max())
 
 
@@ -65,3 +63,8 @@ def correlation(reference: Image.Image, image: Image.Image, box: Box = WHOLE) ->
 def copied(reference: Image.Image, image: Image.Image, box: Box = WHOLE) -> float:
     """0 for a new picture, rising to 1 for a paste."""
     return float(np.interp(correlation(reference, image, box), (NEW, PASTED), (0, 1)))
+
+
+def penalised(similarity: float, share: float, threshold: float) -> float:
+    """A paste is still the right subject, so it loses only from what it has above the threshold."""
+    return similarity - share * max(similarity - threshold, 0)

@@ -1,38 +1,72 @@
 """DINO for identity, and CSD for style."""
 
 import argparse
+import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from huggingface_hub import hf_hub_download
 from PIL.Image import Image, Resampling
 from safetensors.torch import load_file
-from transformers import AutoConfig, AutoImageProcessor, AutoModel
+from transformers import AutoConfig, AutoModel, ImageProcessingMixin
 
 from vacot_agent.errors import require
 from vacot_agent.rewards.models import Pretrained, load_complete
+from vacot_agent.rewards.patches import Patches, unit
 from vacot_agent.rewards.protocols import Embedder
 
 
 class Dino(Pretrained, Embedder):
-    """The class token of DINO, DINOv2 or another transformers ViT."""
+    """The class token of DINO, DINOv2 or another transformers ViT, and the patches of DINOv2."""
 
     def load(self) -> tuple[Any, Any]:
-        config = AutoConfig.from_pretrained(self.name, trust_remote_code=False)
+        try:
+            return self._load(local_files_only=True)  # asking the hub for news takes a while, and longer offline
+        except OSError:
+            return self._load()
+
+    def _load(self, **source: bool) -> tuple[Any, Any]:
+        config = AutoConfig.from_pretrained(self.name, trust_remote_code=False, **source)
         options = {"add_pooling_layer": False} if config.model_type == "vit" else {}  # DINO never trained that layer
-        processor = AutoImageProcessor.from_pretrained(self.name, trust_remote_code=False)
-        return load_complete(AutoModel, self.name, **options), processor
+        settings, _ = ImageProcessingMixin.get_image_processor_dict(self.name, **source)
+        statistics = np.array([settings.get(key, [0.5] * 3) for key in ("image_mean", "image_std")], np.float32)
+        return load_complete(AutoModel, self.name, **options, **source), statistics
+
+    @property
+    def matches_patches(self) -> bool:
+        """The constants in looks.py are fitted to DINOv2-small, and hold for no other model."""
+        config = self.network.config
+        return (config.model_type, config.hidden_size) == ("dinov2", 384)
 
     def embed(self, images: Sequence[Image]) -> torch.Tensor:
         return torch.stack(self.batched(self._class_tokens, images)).float().cpu()
 
+    def describe(self, image: Image, side: int) -> Patches:
+        """About `side` squared patches, in the image's proportions."""
+        stretch = np.clip(math.sqrt(image.width / image.height), 0.5, 2)
+        grid, size = (round(side / stretch), round(side * stretch)), self.network.config.patch_size
+        last, heads = self.network.encoder.layer[-1], self.network.config.num_attention_heads
+        with self.running():
+            outputs = self.network(self._pixels([image], (grid[1] * size, grid[0] * size)), output_hidden_states=True)
+            # Only the class token's row of the last attention is needed. Asking for all of it would be far slower.
+            tokens = last.norm1(outputs.hidden_states[-2][0])
+            query = last.attention.q_proj(tokens[0]).view(heads, -1).float()
+            keys = last.attention.k_proj(tokens[1:]).unflatten(1, (heads, -1)).float()
+            attention = ((keys * query).sum(-1) / math.sqrt(query.shape[1])).softmax(0).mean(1)
+        features = outputs.last_hidden_state[0, 1:].float().cpu().numpy()
+        return Patches(unit(features).reshape(*grid, -1), attention.cpu().numpy().reshape(grid))
+
     def _class_tokens(self, images: Sequence[Image]) -> torch.Tensor:
-        side = min(self.network.config.image_size, 224)
-        squares = [image.resize((side, side), Resampling.BICUBIC) for image in images]  # a centre crop cuts off heads
-        inputs = self.processor(images=squares, do_resize=False, do_center_crop=False, return_tensors="pt")
-        return self.network(**inputs.to(self.device)).last_hidden_state[:, 0]
+        side = min(self.network.config.image_size, 224)  # squashed, since a centre crop cuts off heads
+        return self.network(self._pixels(images, (side, side))).last_hidden_state[:, 0]
+
+    def _pixels(self, images: Sequence[Image], size: tuple[int, int]) -> torch.Tensor:
+        mean, deviation = self.processor
+        pixels = np.array([image.convert("RGB").resize(size, Resampling.BICUBIC) for image in images], np.float32)
+        return torch.from_numpy((pixels / 255 - mean) / deviation).permute(0, 3, 1, 2).to(self.device)
 
 
 class _Ignored:

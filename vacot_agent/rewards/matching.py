@@ -1,34 +1,48 @@
-"""Section 7.3: find each item's subject in the references and in the images, and compare the crops."""
+"""Section 7.3: detect each item's subject in the references and in the images, and take the cosine of the crops."""
 
-from collections import OrderedDict
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from cachetools import LRUCache
 from PIL.Image import Image
+from scipy.optimize import linear_sum_assignment
 
-from vacot_agent.checklist import SCENE, WHOLE_IMAGE, Crop, Item
-from vacot_agent.errors import BackendError, require
+from vacot_agent.checklist import WHOLE_IMAGE, Crop, Item
+from vacot_agent.errors import BackendError
 from vacot_agent.images import digest
+from vacot_agent.rewards import findings
 from vacot_agent.rewards.boxes import WHOLE, Box, Detection, crop
-from vacot_agent.rewards.copying import copied, thumbnail
+from vacot_agent.rewards.copying import copied, penalised, thumbnail
+from vacot_agent.rewards.faces import person_in
+from vacot_agent.rewards.findings import Finding
+from vacot_agent.rewards.labels import is_place
 from vacot_agent.rewards.protocols import Detector, Embedder
 from vacot_agent.rewards.recipe import Recipe
 from vacot_agent.rewards.scores import ItemScore
+from vacot_agent.transcript import Transcript
 
 CACHED_REFERENCES = 1024  # each takes about 50 kB an item
-_WHOLE_PICTURE = ("", SCENE, WHOLE_IMAGE)
+
+
+def _part(item: Item, phrase: str) -> str | None:
+    whole = item.check_type == "style" or phrase.lower() in ("", WHOLE_IMAGE) or is_place(phrase)
+    return None if whole else phrase
 
 
 def source_phrase(item: Item) -> str | None:
     """What to look for in the item's references. None is the whole picture."""
-    return None if item.check_type == "style" or item.subject.lower() in _WHOLE_PICTURE else item.subject
+    return _part(item, item.subject)
 
 
 def target_phrase(item: Item) -> str | None:
     """What to look for in the generated image. None is the whole picture."""
-    phrase = item.target
-    return None if item.check_type == "style" or phrase.lower() in _WHOLE_PICTURE else phrase
+    return _part(item, item.target)
+
+
+def is_subject(item: Item) -> bool:
+    """Whether it is the identity of a thing or a person, and not of a scene."""
+    return item.check_type == "identity" and bool(source_phrase(item) if item.subject else target_phrase(item))
 
 
 @dataclass(frozen=True)
@@ -58,19 +72,17 @@ class Matcher:
         self.embedder = embedder
         self.identity = recipe.identity
         self.copy_penalty = recipe.copy_penalty
-        self._cache: OrderedDict[Hashable, dict[Item, View]] = OrderedDict()
+        self._cache: LRUCache[Hashable, dict[Item, View]] = LRUCache(CACHED_REFERENCES)
 
-    def score(
-        self, items: Sequence[Item], references: Sequence[Image], images: Sequence[Image]
-    ) -> list[list[ItemScore]]:
+    def score(self, items: Sequence[Item], transcript: Transcript, images: Sequence[Image]) -> list[list[ItemScore]]:
         """Per image, one score per item."""
         views: dict[Item, Views] = {}
-        for number, reference in enumerate(references, 1):
+        for number, reference in enumerate(transcript.references, 1):
             for item, view in self._views(reference, [item for item in items if number in item.images]).items():
                 views.setdefault(item, {})[number] = view
         found = self._candidates(images, [target_phrase(item) for item in views])
         scores = (self._score_image(views, image, each) for image, each in zip(images, found, strict=True))
-        absent = {item: ItemScore(item=item, status="not_in_reference") for item in items}
+        absent = {item: _not_in_reference(item) for item in items}
         return [[each.get(item, absent[item]) for item in items] for each in scores]
 
     def _embed(self, crops: Sequence[Image]) -> np.ndarray:
@@ -92,9 +104,6 @@ class Matcher:
                 item: View(box, embedding, thumbnail(reference if item.check_type == "attribute" else part))
                 for (item, box), part, embedding in zip(boxes.items(), crops, self._embed(crops), strict=True)
             }
-        self._cache.move_to_end(key)
-        if len(self._cache) > CACHED_REFERENCES:
-            self._cache.popitem(last=False)
         return self._cache[key]
 
     def _locate(self, reference: Image, items: Sequence[Item]) -> dict[Item, Box]:
@@ -142,7 +151,7 @@ class Matcher:
     def _score_image(self, views: dict[Item, Views], image: Image, found: list[Candidate]) -> dict[Item, ItemScore]:
         table = {item: [self._similarity(item, views[item], one) for one in found] for item in views}
         rivals = [item for item in views if item.check_type == "identity" and target_phrase(item)]
-        scores = {item: ItemScore(item=item, status="missing", value=0.0, crops=_crops(views[item])) for item in views}
+        scores = {item: _missing(item, views[item]) for item in views}
         for group in [rivals, *([item] for item in views if item not in rivals)]:
             for row, column in assign([table[item] for item in group]).items():
                 item = group[row]
@@ -153,8 +162,33 @@ class Matcher:
         # A logo should be copied exactly, so an attribute is penalised only if the whole picture is a copy.
         region = WHOLE if item.check_type == "attribute" else box
         paste = max(copied(view.thumbnail, image, region) for view in views.values()) if self.copy_penalty else 0.0
-        value, crops = similarity * (1 - self.copy_penalty * paste), [*_crops(views), Crop(box=box)]
-        return ItemScore(item=item, status="found", value=value, similarity=similarity, copied=paste, crops=crops)
+        return ItemScore(
+            item=item,
+            status="found",
+            value=penalised(similarity, self.copy_penalty * paste, self.identity.threshold),
+            similarity=similarity,
+            copied=paste,
+            crops=[*_crops(views), Crop(box=box)],
+            finding=self._judge(item, similarity),
+        )
+
+    def _judge(self, item: Item, similarity: float) -> Finding:
+        """A cosine is a verdict only on a subject, and only where the recipe has a threshold for its embedder."""
+        if not is_subject(item) or (limit := self.identity.fail_below) is None:
+            return Finding()
+        if similarity < limit:
+            return Finding() if item.changes else findings.different(item, sure=True)
+        return Finding() if person_in(item.subject) in ("one", "several") else findings.same(item)
+
+
+def _missing(item: Item, views: Views) -> ItemScore:
+    finding = findings.missing(item, sure=True) if is_subject(item) else Finding()
+    return ItemScore(item=item, status="missing", value=0.0, crops=_crops(views), finding=finding)
+
+
+def _not_in_reference(item: Item) -> ItemScore:
+    finding = Finding(reason=f"the detector cannot find {item.source}")
+    return ItemScore(item=item, status="not_in_reference", finding=finding)
 
 
 def _crops(views: Views) -> list[Crop]:
@@ -164,5 +198,5 @@ def _crops(views: Views) -> list[Crop]:
 def assign(table: Sequence[Sequence[float | None]]) -> dict[int, int]:
     """A column for each row, none twice, with the largest sum. None marks a pair that is not allowed."""
     gains = np.array([[0.0 if cell is None else cell + 1e-6 for cell in row] for row in table], ndmin=2)
-    rows, columns = require("scipy.optimize", "rewards").linear_sum_assignment(gains, maximize=True)
+    rows, columns = linear_sum_assignment(gains, maximize=True)
     return {int(row): int(column) for row, column in zip(rows, columns, strict=True) if gains[row, column] > 0}

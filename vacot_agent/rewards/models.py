@@ -67,14 +67,20 @@ class Pretrained(ABC):
             return [row for start in range(0, len(images), size) for row in run(images[start : start + size])]
 
 
+def _no_bar(make: Callable[..., Any], arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
+    """Loading takes a moment. A download keeps its bar, which is the hub's."""
+    return make(*arguments, **options | {"disable": True})
+
+
 def load_complete(auto_class: Any, name: str, **options: Any) -> Any:
     """transformers fills missing weights with random ones, which would give confident noise as a reward."""
-    verbosity = logging.get_verbosity()
+    verbosity, bars = logging.get_verbosity(), logging.set_tqdm_hook(_no_bar)
     logging.set_verbosity_error()  # its table of unused weights, such as DETR's batch counters, reads like a fault
     try:
         network, report = auto_class.from_pretrained(name, output_loading_info=True, trust_remote_code=False, **options)
     finally:
         logging.set_verbosity(verbosity)
+        logging.set_tqdm_hook(bars)
     # A Swin backbone never uses its last norm, and the published Mask2Former has none.
     if missing := sorted(key for key in report["missing_keys"] if ".swin.layernorm." not in key):
         raise ValueError(f"it lacks {len(missing)} weights, such as {missing[0]}")

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter, ValidationInfo, model_validator
 
+from vacot_agent.rewards.faces import FaceSettings
 from vacot_agent.rewards.protocols import IMPORT_STRING, Part
 from vacot_agent.settings import Location, Settings, load_settings
 
@@ -31,7 +32,14 @@ class IdentitySettings(Settings):
     embedder: Part = "facebook/dinov2-small"
     box_threshold: Fraction = 0.3
     recognise_above: Fraction = 0.3  # a box under another name still counts if it is this similar to the reference
-    fail_below: Fraction | None = None  # for loop.verify; it holds for one embedder, so each recipe gives its own
+    fail_below: Fraction | None = None  # left out: 0.5 for DINOv2-small, and no verdict from another embedder
+    faces: FaceSettings | None = FaceSettings()
+    lettering: bool = True  # if the `ocr` extra is installed
+
+    @property
+    def threshold(self) -> float:
+        """The similarity that divides right subjects from wrong ones."""
+        return 0.5 if self.fail_below is None else self.fail_below
 
 
 class AttributeSettings(Settings):
@@ -66,7 +74,7 @@ class Recipe(Settings):
     clip: ClipSettings = ClipSettings()
     pickscore: PickScoreSettings = PickScoreSettings()
     custom: dict[str, CustomTerm] = {}
-    copy_penalty: Fraction = 0.7  # the share of an item's score that a pasted reference loses
+    copy_penalty: Fraction = 0.7  # the share of its score above the threshold that a pasted reference loses
     runtime: Runtime = Runtime()
 
     @property
@@ -78,6 +86,7 @@ class Recipe(Settings):
     def foreign_code(self) -> list[str]:
         """The import strings that lead outside this package."""
         parts = [self.identity.detector, self.identity.embedder, self.style.model]
+        parts += [self.identity.faces.model] if self.identity.faces else []
         parts += [term.function for term in self.custom.values()]
         places = {part: found["place"] for part in parts if part and (found := IMPORT_STRING.fullmatch(part))}
         return [part for part, place in places.items() if place.endswith(".py") or not place.startswith("vacot_agent.")]

@@ -3,19 +3,23 @@
 import threading
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from PIL.Image import Image
 
 from vacot_agent.checklist import Item, visual_items
-from vacot_agent.errors import ConfigError, require
+from vacot_agent.errors import ConfigError
 from vacot_agent.mentions import check_mentions
 from vacot_agent.rewards.boxes import Detection
-from vacot_agent.rewards.matching import Matcher
+from vacot_agent.rewards.labels import is_lettering
 from vacot_agent.rewards.protocols import IMPORT_STRING, Detector, Embedder, Term, import_object
 from vacot_agent.rewards.recipe import RecipeSource, load_recipe
 from vacot_agent.rewards.scores import ItemScore, Score
 from vacot_agent.transcript import Transcript
+
+if TYPE_CHECKING:  # these import SciPy and OpenCV, which a config must not wait for
+    from vacot_agent.rewards.matching import Matcher
+    from vacot_agent.rewards.subjects import SubjectMatcher
 
 VISUAL_TERMS = ("identity", "attribute", "style")
 
@@ -49,10 +53,15 @@ class Reward:
         self._lock = threading.Lock()
 
     def check(self) -> None:
-        """Raise a ConfigError now, not after the first images, for a missing library or a user's broken term."""
-        require("scipy", "rewards")
+        """Load what every subject needs, so that a ConfigError comes now and not after the first images."""
         with self._lock:
-            self._custom_terms  # noqa: B018
+            parts: list[object] = [*self._custom_terms.values(), *self._text_terms.values()]
+            if "identity" in self.recipe.weights:
+                parts += [self.detector, self.embedder]
+                if self._subjects:
+                    self._subjects.people.check()
+            for part in parts:
+                getattr(part, "network", None)
 
     def score(self, transcript: Transcript, images: Sequence[Image]) -> list[Score]:
         """One score per image, all under the transcript's prompt, references and checklist."""
@@ -62,7 +71,7 @@ class Reward:
         if not images:
             return []
         with self._lock:
-            per_image = self._score_items(items, transcript.references, images)
+            per_image = self._score_items(items, transcript, images)
             terms = {**self._text_terms, **self._custom_terms}
             values = {name: _run_term(name, term, transcript, images) for name, term in terms.items()}
         return [
@@ -70,17 +79,37 @@ class Reward:
             for index, scores in enumerate(per_image)
         ]
 
-    def _score_items(
-        self, items: list[Item], references: Sequence[Image], images: Sequence[Image]
-    ) -> list[list[ItemScore]]:
-        scores = [{item: ItemScore(item=item, status="off") for item in items} for _ in images]
-        wanted = [item for item in items if item.check_type in self.recipe.weights]
-        for style in (False, True):
-            if group := [item for item in wanted if (item.check_type == "style") == style]:
-                matcher = self._styles if style else self._subjects
-                for known, new in zip(scores, matcher.score(group, references, images), strict=True):
-                    known.update(zip(group, new, strict=True))
+    def _score_items(self, items: list[Item], transcript: Transcript, images: Sequence[Image]) -> list[list[ItemScore]]:
+        weights = self.recipe.weights
+        methods = {item: self._method(item) if item.check_type in weights else None for item in items}
+        scores = [
+            {item: ItemScore(item=item, status="unmeasured" if item.check_type in weights else "off") for item in items}
+            for _ in images
+        ]
+        for method in dict.fromkeys(filter(None, methods.values())):
+            group = [item for item in methods if methods[item] is method]
+            for known, new in zip(scores, method.score(group, transcript, images), strict=True):
+                known.update(zip(group, new, strict=True))
+        for item in methods:
+            if (
+                item.check_type == "attribute"
+                and "attribute" in weights
+                and is_lettering(item.subject)
+                and self._subjects
+            ):
+                for known, image in zip(scores, images, strict=True):
+                    known[item] = self._subjects.read_lettering(known[item], known.values(), transcript, image)
         return [[known[item] for item in items] for known in scores]
+
+    def _method(self, item: Item) -> "Matcher | SubjectMatcher | None":
+        from vacot_agent.rewards.matching import is_subject, source_phrase, target_phrase
+
+        if item.check_type == "style":
+            return self._styles
+        if is_subject(item) and self._subjects:
+            return self._subjects
+        needs_detector = source_phrase(item) or target_phrase(item)
+        return None if needs_detector and isinstance(self.detector, _NoDetector) else self._crops
 
     def _add_up(self, items: list[ItemScore], values: dict[str, float]) -> Score:
         """R_visual is the mean over the items scored, so a long checklist does not drown the prompt."""
@@ -105,11 +134,26 @@ class Reward:
         return self._embedder or _make(self.recipe.identity.embedder, Embedder, "embedders:Dino", self.recipe.runtime)
 
     @cached_property
-    def _subjects(self) -> Matcher:
+    def _subjects(self) -> "SubjectMatcher | None":
+        """Patches are matched with DINOv2-small. Another embedder, or a user's own detector, compares crops."""
+        own_detector = self._detector or IMPORT_STRING.fullmatch(self.recipe.identity.detector or "")
+        embedder: Any = self.embedder
+        if own_detector or not getattr(embedder, "matches_patches", False):
+            return None
+        from vacot_agent.rewards.subjects import SubjectMatcher
+
+        return SubjectMatcher(embedder.describe, self.detector if self.recipe.identity.detector else None, self.recipe)
+
+    @cached_property
+    def _crops(self) -> "Matcher":
+        from vacot_agent.rewards.matching import Matcher
+
         return Matcher(self.detector, self.embedder, self.recipe)
 
     @cached_property
-    def _styles(self) -> Matcher:
+    def _styles(self) -> "Matcher":
+        from vacot_agent.rewards.matching import Matcher
+
         embedder = _make(self.recipe.style.model, Embedder, "embedders:Csd", self.recipe.runtime)
         return Matcher(self.detector, embedder, self.recipe)
 

@@ -5,17 +5,19 @@ from typing import Literal
 from pydantic import BaseModel
 
 from vacot_agent.checklist import Crop, Item
+from vacot_agent.rewards.findings import Finding
 
-Status = Literal["found", "missing", "not_in_reference", "off"]
+Status = Literal["found", "missing", "not_in_reference", "unmeasured", "off"]
 
 
 class ItemScore(BaseModel, frozen=True):
     item: Item
     status: Status
     value: float | None = None  # 0 to 1, after the copy penalty; None if the item is left out
-    similarity: float | None = None  # the cosine alone
+    similarity: float | None = None  # before the copy penalty
     copied: float = 0.0  # 0 to 1: how plainly the reference's pixels were pasted
     crops: list[Crop] = []
+    finding: Finding = Finding()
 
 
 class Score(BaseModel, frozen=True):
