@@ -6,6 +6,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from hypothesis import assume, given
+from hypothesis import strategies as st
 from PIL import Image, ImageFilter, ImageOps
 from skimage import data
 
@@ -15,12 +17,13 @@ from vacot_agent.errors import BackendError, ConfigError, RequestError
 from vacot_agent.rewards import Detection, IdentityReward, Reward, load_recipe, matching
 from vacot_agent.rewards.boxes import merge
 from vacot_agent.rewards.captions import caption, guess_checklist, pieces
-from vacot_agent.rewards.copying import copied, thumbnail
+from vacot_agent.rewards.copying import copied, penalised, thumbnail
 from vacot_agent.rewards.labels import labels_for
 from vacot_agent.transcript import Transcript
 
 ROOT = Path(__file__).parents[2]
 DOG = request([picture(REX)], "the dog in image_1")
+PASTED = 0.86  # a perfect copy keeps the threshold, 0.8, and 30% of the rest
 
 
 def reward(*overrides):
@@ -66,10 +69,16 @@ def test_several_photos_of_one_subject_count_by_the_nearest():
     assert score.total == pytest.approx(1, abs=1e-3)
 
 
-def test_pasting_the_reference_does_not_win():
-    pasted, drawn = reward().score(DOG, [picture(REX, TOM), picture(REX, TOM, seed=1)])
+def test_a_paste_loses_to_a_new_picture_and_beats_a_wrong_subject():
+    pasted, drawn, wrong = reward().score(DOG, [picture(REX, TOM), picture(REX, TOM, seed=1), picture(STRAY, seed=1)])
     assert pasted.items[0].similarity >= drawn.items[0].similarity
-    assert pasted.total == pytest.approx(0.3) and drawn.total > 0.99
+    assert 0.3 < wrong.total < pasted.total == pytest.approx(PASTED) and drawn.total > 0.99
+
+
+@given(*[st.floats(0, 1)] * 5)
+def test_no_penalty_puts_a_subject_that_passes_below_one_that_fails(one, other, share, other_share, threshold):
+    assume(one >= threshold > other)
+    assert penalised(one, share, threshold) >= penalised(other, other_share, threshold) - 1e-12
 
 
 @pytest.mark.parametrize(
@@ -104,8 +113,8 @@ def test_an_attribute_shares_its_box_and_may_be_copied_exactly():
     reference, elsewhere = picture(REX, TOM, TOM), picture(BAG, BAG, BAG, seed=1)
     elsewhere.paste(reference.crop((0, 0, 64, 64)))
     among_others, whole_copy = reward().score(request([reference], "the dog in image_1", logo), [elsewhere, reference])
-    assert values(among_others) == pytest.approx([0.3, 1])
-    assert values(whole_copy) == pytest.approx([0.3, 0.3])
+    assert values(among_others) == pytest.approx([PASTED, 1])
+    assert values(whole_copy) == pytest.approx([PASTED, PASTED])
 
 
 def test_scenes_and_styles_compare_whole_pictures_without_the_detector():
@@ -131,11 +140,11 @@ def test_a_subject_that_the_detector_cannot_name_is_found_by_its_looks():
 
 
 def test_references_are_seen_once_across_threads_and_the_cache_is_bounded(monkeypatch):
+    monkeypatch.setattr(matching, "CACHED_REFERENCES", 1)
     scorer = reward()
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda seed: scorer.score(DOG, [picture(REX, seed=seed)] * 2), range(1, 5)))
     assert scorer.detector.seen.count(DOG.references[0]) == 1 and scorer.embedder.count == 1 + 8
-    monkeypatch.setattr(matching, "CACHED_REFERENCES", 1)
     for transcript in (request([picture(TOM)], "the cat in image_1"), DOG):
         scorer.score(transcript, [picture()])
     assert scorer.detector.seen.count(DOG.references[0]) == 2
@@ -221,6 +230,7 @@ def test_a_detectors_boxes_become_one_per_object():
         ("the woman with a backpack", {"person"}),
         ("the phone", {"cell phone"}),
         ("the dog plushie", set()),
+        ("the toy dog", set()),
     ],
 )
 def test_a_phrase_names_labels_by_its_head_noun(subject, labels):
@@ -247,10 +257,39 @@ def test_a_long_prompt_is_cut_into_pieces_that_fit_and_none_is_lost(text):
     assert max(map(len, parts)) <= 75 and "".join(parts).replace(" ", "") == text.replace(" ", "")
 
 
-def test_a_checklist_is_guessed_from_a_prompts_phrases():
-    items = guess_checklist("A photo of the red dog in image_1 on a sofa, in the style of Image 2", 3)
-    assert [(item.check_type, item.source) for item in items] == [
-        ("identity", "the red dog in image_1"),
-        ("style", "the style of image_2"),
-        ("identity", "the main subject in image_3"),
-    ]
+@pytest.mark.parametrize(
+    ("prompt", "items"),
+    [
+        (
+            "A photo of the red dog in image_1 on a sofa, in the style of Image 2",
+            ["identity of the red dog in image_1", "style of the style of image_2"],
+        ),
+        ("The dog in image_1 and image_2 runs", ["identity of the dog in image_1 and image_2"]),
+        ("Alice from image_1 hugs image_2's dog", ["identity of Alice in image_1", "identity of the dog in image_2"]),
+        (
+            "the woman with a hat in image_1 holds my bag shown in image_2",
+            ["identity of the woman with a hat in image_1", "identity of the bag in image_2"],
+        ),
+        (
+            "the man on the left (image 1) with the pose of image_2",
+            ["identity of the man on the left in image_1", "attribute of the pose in image_2"],
+        ),
+        (
+            "make the vase in image_1 blue",
+            [
+                "identity of the vase in image_1 (the vase, apart from its colour)",
+                "identity of the main subject in image_2",
+            ],
+        ),
+        (
+            "the dog in image_1 in red boots, and a photo of image_2",
+            ["identity of the dog in image_1", "identity of the main subject in image_2"],
+        ),
+        (
+            "the dog in image_1 with the cat in image_2",
+            ["identity of the dog in image_1", "identity of the cat in image_2"],
+        ),
+    ],
+)
+def test_a_checklist_is_guessed_from_a_prompts_phrases(prompt, items):
+    assert list(map(str, guess_checklist(prompt, 2))) == items

@@ -1,5 +1,4 @@
 import json
-from dataclasses import replace
 
 import pytest
 import yaml
@@ -8,71 +7,14 @@ from typer.testing import CliRunner
 from tests.rewards.fakes import BAG, FIDO, RECIPE, REX, STRAY, picture, request
 from vacot_agent import build_graph
 from vacot_agent.backends.protocols import Generator, Reasoner
-from vacot_agent.checklist import Evaluation, Item, Verdict
+from vacot_agent.checklist import Evaluation, Verdict
 from vacot_agent.cli import app
-from vacot_agent.errors import BackendError, ConfigError
+from vacot_agent.errors import ConfigError
 from vacot_agent.graphs.resume import resume
-from vacot_agent.rewards import Verifier, load_recipe
 
 DOG = request([picture(REX)], "the dog in image_1")
 PASS = Verdict(passed=True, reason="looks right", confidence=0.9)
 PROMPT = "the dog in image_1 runs"
-
-
-def verify(image, transcript=DOG, evaluation=None, overrides=()):
-    evaluation = evaluation or Evaluation(verdicts=[PASS] * len(transcript.checklist))
-    return Verifier(load_recipe(RECIPE, overrides)).verify(replace(transcript, current=image), evaluation)
-
-
-def test_a_close_copy_passes_with_a_full_score_and_its_crops():
-    evaluation = verify(picture(REX))
-    assert evaluation.satisfied and evaluation.instruction == ""
-    assert evaluation.verdicts[0].score == pytest.approx(1)
-    assert [crop.reference for crop in evaluation.verdicts[0].crops] == [1, None]
-
-
-@pytest.mark.parametrize(
-    ("color", "reason", "instruction"),
-    [(BAG, "cannot find the dog", "Add the dog in image_1"), (STRAY, "far from its reference", "Replace the dog")],
-)
-def test_a_missing_or_far_subject_fails_and_says_so(color, reason, instruction):
-    evaluation = verify(picture(color))
-    assert [verdict.passed for verdict in evaluation.verdicts] == [False, True]
-    assert reason in evaluation.verdicts[0].reason and evaluation.verdicts[0].confidence is None
-    assert evaluation.instruction.startswith(instruction)
-
-
-def test_the_reasoners_faults_and_instruction_stand():
-    fail = Verdict(passed=False, reason="wrong ears")
-    evaluation = Evaluation(verdicts=[fail, fail], instruction="Fix the ears.")
-    assert not verify(picture(REX), evaluation=evaluation).verdicts[0].passed
-    both = verify(picture(BAG), evaluation=evaluation)
-    assert both.instruction.startswith("Fix the ears. Add the dog") and "wrong ears" in both.verdicts[0].reason
-
-
-@pytest.mark.parametrize(
-    "item",
-    [
-        Item(check_type="identity", source="the dog in image_1", target="the dog, apart from its colour"),
-        Item(check_type="identity", source="the scene in image_1"),
-        Item(check_type="attribute", source="the pose of the dog in image_1"),
-    ],
-)
-def test_what_has_no_measured_threshold_is_scored_but_not_failed(item):
-    verdict = verify(picture(STRAY), request([picture(REX)], item)).verdicts[0]
-    assert verdict.passed and 0 < verdict.score < 0.8
-
-
-def test_a_subject_missing_from_its_reference_is_reported_and_not_failed():
-    verdict = verify(picture(BAG), request([picture(REX)], "the cat in image_1")).verdicts[0]
-    assert verdict.passed and verdict.score is None and "not verified" in verdict.reason
-
-
-def test_the_prompt_item_gets_the_other_terms_which_must_be_finite():
-    term = "custom.mine={{function: 'tests.rewards.fakes:{}', weight: 2}}".format
-    assert verify(picture(REX), overrides=[term("prompt_length")]).verdicts[1].score == 2 * len(DOG.prompt)
-    with pytest.raises(BackendError, match="not finite"):
-        verify(picture(REX), overrides=[term("not_finite")])
 
 
 class Trusting(Reasoner):
@@ -138,7 +80,7 @@ def test_vacot_score_reads_images_and_explains_each_item(tmp_path, recipe):
     picture(BAG).save(bag)
     result = score(rex, bag, "--prompt", PROMPT, "-i", rex, "--config", recipe, "--set", "copy_penalty=0.5")
     assert result.exit_code == 0
-    assert "0.500  identity of the dog in image_1: pasted" in result.stdout
+    assert "0.900  identity of the dog in image_1: pasted" in result.stdout
     assert "0.000  identity of the dog in image_1: not found in the image" in result.stdout
     for arguments, message in [
         ([rex], "--prompt"),

@@ -2,7 +2,7 @@ from random import Random
 
 from PIL import Image
 
-from vacot_agent.checklist import PROMPT_ITEM, Evaluation, Verdict
+from vacot_agent.checklist import PROMPT_ITEM
 from vacot_agent.rewards import Reward, Verifier
 from vacot_agent.sprites.judging import plan
 from vacot_agent.sprites.mistakes import spoil
@@ -39,7 +39,7 @@ def test_a_loan_done_outscores_its_blend_with_the_creatures_own_trait():
 def test_verification_spares_the_target_and_fails_an_empty_scene():
     verifier = Verifier("sprites")
     for sample in SAMPLES:
-        passes = Evaluation(verdicts=[Verdict(passed=True)] * len(transcript(sample).checklist))
         empty = draw(sample.spec.target._replace(slots=(Slot(), Slot())))
-        assert verifier.verify(transcript(sample, sample.target), passes).satisfied
-        assert "cannot find" in verifier.verify(transcript(sample, empty), passes).verdicts[0].reason
+        assert all(each.verdict.passed is not False for each in verifier.measure(transcript(sample, sample.target)))
+        first = verifier.measure(transcript(sample, empty))[0]
+        assert first.sure and "missing" in first.verdict.reason

@@ -14,7 +14,7 @@ _IMAGES = r"image_\d+(?:(?:,|,? and|,? or)\s(?:in\s|from\s)?image_\d+(?!'s))*"
 _WORD = r"(?!image_)[\w'-]+\s"
 _LINK = r"(?:and|or|with|in|on|at|of|to|by|beside|near|next|under|behind|is|are|wears?|wearing|holds?|holding)\s"
 _NAME = rf"(?:(?!{_ARTICLE}|{_LINK}){_WORD})"
-_WHICH = rf"(?:(?:on|at)\sthe\s(?:left|right)\s|(?:in|with)\s{COLOUR.pattern}\s{_NAME}?)"
+_WHICH = rf"(?:(?:on|at)\sthe\s(?:left|right)\s|(?:in|with)\s{COLOUR.pattern}\s{_NAME}?|with\san?\s{_NAME}{{1,2}}?)"
 _PLACED = rf"(?:(?:as\s)?(?:shown|seen|pictured)\s)?(?:(?:in|from|of)\s|\()(?P<images>{_IMAGES})"
 _SOURCES = [
     rf"\b(?P<name>{_ARTICLE}(?:{_NAME}|(?<=\s)and\s(?={COLOUR.pattern})){{1,5}}?{_WHICH}?){_PLACED}",
