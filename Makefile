@@ -17,6 +17,7 @@ test: .venv/.dev
 test-extras: .venv/.quant
 	$(QUANT) $(BIN)/pytest -q -m 'not gpu' tests/bagel/test_quantize.py
 	$(BIN)/pytest -q -m compiled tests/bagel
+	$(BIN)/pytest -q -m slow
 
 # Every check and timing that needs a GPU. docs/speed.md says what to look for.
 test-gpu: .venv/.quant

@@ -16,6 +16,7 @@ from vacot_agent.cli import (
     report,
     run,
     score,
+    serve,
     sprites,
     train,
 )
@@ -34,6 +35,7 @@ app.command()(run.resume)
 app.command()(check.check)
 app.command()(report.report)
 app.command()(batch.batch)
+app.command()(serve.serve)
 app.command()(run.graph)
 app.command()(score.score)
 app.command()(doctor.doctor)
