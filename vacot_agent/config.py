@@ -8,6 +8,7 @@ from pydantic import BeforeValidator, Field, SerializeAsAny, TypeAdapter, Valida
 
 from vacot_agent.backends.protocols import Backend, BackendConfig, Generator, Reasoner
 from vacot_agent.backends.registry import OPERATIONAL, BackendRole, backend_class
+from vacot_agent.budget import Budget
 from vacot_agent.errors import ConfigError
 from vacot_agent.rewards import NestedRecipe, Recipe
 from vacot_agent.settings import Settings, load_settings
@@ -64,6 +65,8 @@ class Config(Settings):
     reasoner: ReasonerConfig | None = None  # left out: the generator reasons too
     loop: Loop = Loop()
     runs: Path = Path("runs")  # where new run folders go
+    subjects: Path = Path("subjects")  # the library of named subjects
+    budget: Budget = Budget()  # for each run
 
 
 ConfigSource = str | Path | Mapping[str, Any] | Config | None

@@ -1,5 +1,6 @@
 """Photos as people have them, to the one form that models are given: upright, sRGB, 8 bits, no metadata."""
 
+import base64
 import hashlib
 import io
 import math
@@ -101,12 +102,31 @@ def to_srgb(image: Image.Image, longest: int | None = None, keep_alpha: bool = F
     return rgb
 
 
+def is_data_url(source: object) -> bool:
+    return isinstance(source, str) and source[:5].lower() == "data:"
+
+
+def data_url(file: bytes, format: str = "png") -> str:
+    return f"data:image/{format};base64,{base64.b64encode(file).decode()}"
+
+
+def _bytes_of(url: str) -> bytes:
+    header, _, payload = url.partition(",")
+    try:
+        if header.lower().endswith(";base64"):
+            return base64.b64decode(payload, altchars=b"-_" if "-" in payload or "_" in payload else None)
+    except ValueError:
+        pass
+    raise RequestError("a data URL cannot be read: write it like data:image/png;base64,...")
+
+
 def load_image(source: ImageSource, longest: int | None = MAX_SIDE, keep_alpha: bool = False) -> Image.Image:
-    """The upright sRGB image that every backend is given, from a path, a file's bytes or a PIL image.
+    """The upright sRGB image that every backend is given, from a path, a file's bytes, a data URL or a PIL image.
 
     `keep_alpha` is for pictures that are kept rather than shown to a model: see `to_srgb`.
     """
-    name = str(source) if isinstance(source, str | PathLike) else "an image"
+    source = _bytes_of(str(source)) if is_data_url(source) else source
+    name = str(source)[:300] if isinstance(source, str | PathLike) else "an image"  # it may be a picture's base64
     try:
         if not isinstance(source, Image.Image):
             return to_srgb(_decode(source, name), longest, keep_alpha)

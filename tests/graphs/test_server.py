@@ -14,6 +14,7 @@ from langgraph_sdk import get_sync_client
 
 from tests.commands import ROOT
 from tests.fakes import snapshot
+from vacot_agent.images import data_url, load_image, png_bytes
 from vacot_agent.runs.folder import RunFolder
 from vacot_agent.sprites.sampling import sample_request
 
@@ -28,9 +29,12 @@ def server(tmp_path_factory):
     shutil.copytree(ROOT / "graphs", folder / "graphs")
     (folder / "config.yaml").write_text(CONFIG)
     sample = sample_request(0, 0)
-    request = {"prompt": sample.prompt, "images": [f"{n}.png" for n in range(len(sample.references))], "seed": 0}
-    for image, name in zip(sample.references, request["images"], strict=True):
-        image.save(folder / name)
+    request = {
+        "prompt": sample.prompt,
+        "images": [data_url(png_bytes(image)) for image in sample.references],
+        "seed": 0,
+    }
+    sample.references[0].save(folder / "own.png")
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     command = [Path(sys.executable).with_name("langgraph"), "dev", "--no-browser", "--no-reload", "--host", "127.0.0.1"]
@@ -53,8 +57,44 @@ def server(tmp_path_factory):
 
 def test_it_serves_the_graph_and_refuses_a_misspelt_key(server):
     out = server.client.runs.wait(None, "vacot", input=server.request)
-    assert (out["stop_reason"], len(out["rounds"]), Path(out["image"]).exists()) == ("max_edits", 2, True)
+    assert (out["stop_reason"], len(out["rounds"]), load_image(out["image"]).size) == ("max_edits", 2, (96, 48))
+    assert [load_image(out["previews"][round["image"]]).size for round in out["rounds"]] == [(96, 48)] * 2
     assert "__error__" in server.client.runs.wait(None, "vacot", input=server.request | {"sead": 1}, raise_error=False)
+
+
+def test_a_client_sends_messages_and_settings_and_is_shown_typed_schemas(server):
+    blocks = [{"type": "image_url", "image_url": {"url": url}} for url in server.request["images"]]
+    messages = [{"role": "user", "content": [{"type": "text", "text": server.request["prompt"]}, *blocks]}]
+    assert (
+        len(server.client.runs.wait(None, "vacot", input={"messages": messages}, context={"max_edits": 0})["rounds"])
+        == 1
+    )
+    [assistant] = server.client.assistants.search()
+    schemas = server.client.assistants.get_schemas(assistant["assistant_id"])
+    assert schemas["input_schema"]["required"] == ["prompt"]
+    assert (
+        "max_edits" in schemas["context_schema"]["properties"]
+        and "stop_reason" in schemas["output_schema"]["properties"]
+    )
+
+
+def test_a_client_chooses_no_path_on_the_server(server):
+    client, folder = server.client, server.log.parent
+    thread = client.threads.create()["thread_id"]
+    client.runs.wait(thread, "vacot", input=server.request)
+    point = next(point for point in client.threads.get_history(thread, limit=50) if point["next"] == ["generate"])
+    paths = ["own.png"] * len(server.request["images"])
+    attempts = [{"input": server.request | change} for change in ({"images": paths}, {"start_image": "own.png"})]
+    attempts += [
+        {"input": server.request, "config": {"configurable": {"run_dir": "mine", "langgraph_request_id": None}}}
+    ]
+    for update in ({"images": paths}, {"run_dir": str(folder)}):
+        attempts += [
+            {"checkpoint": client.threads.update_state(thread, update, checkpoint=point["checkpoint"])["checkpoint"]}
+        ]
+    for attempt in attempts:
+        assert client.runs.wait(thread, "vacot", **attempt, raise_error=False)["__error__"]["error"] == "RequestError"
+    assert not (folder / "mine").exists()
 
 
 def test_a_client_replays_and_updates_the_state_at_every_node(server):

@@ -15,6 +15,10 @@ class Usage(Settings):
     output_tokens: int = 0
     images: int = 0
 
+    @property
+    def tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
+
     def __add__(self, other: "Usage") -> "Usage":
         return Usage(**{name: value + getattr(other, name) for name, value in self})
 

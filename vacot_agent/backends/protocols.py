@@ -10,6 +10,7 @@ from PIL.Image import Image
 from vacot_agent.backends.events import report_call
 from vacot_agent.backends.findings import Finding, Memory
 from vacot_agent.backends.sizes import SizeRule
+from vacot_agent.backends.spending import affording, most_for
 from vacot_agent.checklist import Evaluation, Item, own_items
 from vacot_agent.errors import BackendError
 from vacot_agent.images import STRETCH, Size, shape_gap
@@ -112,9 +113,10 @@ class LanguageReasoner(Reasoner):
     def ask(self, questions: Sequence[Question]) -> list[Answer]:
         """`answer`, traced. It raises unless every reply has its question's form."""
         answered = []
-        for question, answer in zip(questions, self.answer(questions), strict=True):
-            report_call(question.segments, answer.text, answer.input_tokens, answer.output_tokens)
-            answered.append((question, answer))
+        with affording(most_for(questions, self.config)):
+            for question, answer in zip(questions, self.answer(questions), strict=True):
+                report_call(question.segments, answer.text, answer.input_tokens, answer.output_tokens)
+                answered.append((question, answer))
         for question, answer in answered:
             if fault := question.fault(answer.text):
                 raise BackendError(f"the reasoner's reply cannot be read ({fault}): {answer.text[:200]!r}")

@@ -19,7 +19,7 @@ from vacot_agent.errors import ConfigError, RequestError
 from vacot_agent.files import content_hash
 from vacot_agent.graphs import build_graph
 from vacot_agent.graphs.compiled import Graph
-from vacot_agent.graphs.start import open_run, prepare
+from vacot_agent.graphs.start import naming, open_run, prepare
 from vacot_agent.jobs.folder import Jobs, telling
 from vacot_agent.jobs.runner import Job, Outcome, fingerprint, read_outcomes
 from vacot_agent.jobs.setups import Setup
@@ -52,7 +52,9 @@ class Batch:
             raise ConfigError("a batch cannot stop to ask a person: turn loop.review off")
         self.generator, self.reasoner = make_backends(self.config, generator, reasoner)
         own_reasoner = None if self.reasoner is self.generator else self.reasoner  # type: ignore[comparison-overlap]
-        self.setup = Setup(self.config, "backends", {"runs"}, generator=self.generator, reasoner=own_reasoner)
+        self.setup = Setup(
+            self.config, "backends", {"runs", "subjects", "budget"}, generator=self.generator, reasoner=own_reasoner
+        )
 
     @property
     def setups(self) -> list[str]:
@@ -107,7 +109,10 @@ class Batch:
     def _read(self) -> Rows:
         """The first row is read at once, so that a file that cannot be used leaves no folder behind."""
         self.folder.check()
-        rows, outcomes = read_shots(self.source, self.seed, self.setups), read_outcomes(self.folder.path)
+        rows, outcomes = (
+            read_shots(self.source, self.seed, self.setups, naming(self.config, self.generator)),
+            read_outcomes(self.folder.path),
+        )
         if (first := next(rows, None)) is None:
             raise RequestError(f"{self.source if isinstance(self.source, str | Path) else 'the batch'} has no rows")
         return (

@@ -13,7 +13,8 @@ from PIL.Image import Image
 
 from vacot_agent.checklist import Item
 from vacot_agent.errors import RequestError
-from vacot_agent.images import digest, load_image
+from vacot_agent.graphs.start import Naming
+from vacot_agent.images import digest, is_data_url, load_image
 from vacot_agent.jobs.rows import Row, read_cell, read_rows
 from vacot_agent.jobs.runner import fingerprint
 from vacot_agent.runs.request import Request, read_checklist_file, read_request
@@ -56,7 +57,7 @@ def _check_id(given: Any, where: str, seen: dict[str, str]) -> None:
 
 def _locate(source: Any, folder: Path) -> Any:
     """A path is relative to the file, and may have been written on Windows."""
-    if not isinstance(source, str | Path) or re.match("https?:", str(source)):
+    if not isinstance(source, str | Path) or re.match("https?:|data:", str(source)):
         return source
     written = folder / Path(source).expanduser()
     return written if written.exists() else folder / Path(str(source).replace("\\", "/")).expanduser()
@@ -82,7 +83,7 @@ def _references(data: dict[str, Any], folder: Path) -> Any:
     return _split_images(images, folder) if isinstance(images, str) else images
 
 
-def _request(row: Mapping[str, Any], folder: Path) -> Request:
+def _request(row: Mapping[str, Any], folder: Path, naming: Naming | None) -> Request:
     data = {key: value for key, value in row.items() if value not in (None, "") and not _IGNORED.fullmatch(key)}
     data.pop("id")
     data["images"] = _references(data, folder)
@@ -93,7 +94,7 @@ def _request(row: Mapping[str, Any], folder: Path) -> Request:
         data["checklist"] = (
             read_checklist_file(_locate(checklist, folder)) if named else read_cell(checklist, "checklist")
         )
-    request = read_request(data)
+    request = read_request(naming(data, folder) if naming else data)
     located = {key: _locate(getattr(request, key), folder) for key in ("start_image", "mask")}
     return request.model_copy(update=located | {"images": [_locate(image, folder) for image in request.images]})
 
@@ -110,7 +111,7 @@ def _content(source: Any, keep_alpha: bool = False) -> str | None:
         return None
     if isinstance(source, bytes):
         return hashlib.sha256(source).hexdigest()
-    if isinstance(source, Image) or not (path := Path(source)).is_file():
+    if isinstance(source, Image) or is_data_url(source) or not (path := Path(source)).is_file():
         return digest(load_image(source, keep_alpha=keep_alpha))  # which says what is wrong with a path
     stat = path.stat()
     return _file_digest(path, (stat.st_ctime_ns, stat.st_size))
@@ -138,7 +139,9 @@ def _rows(source: Source) -> Iterator[Row]:
     return (row if isinstance(row, Row) else Row(f"row {n}", dict(row)) for n, row in enumerate(source, 1))
 
 
-def read_shots(source: Source, seed: int, setups: Sequence[str] = ("",)) -> Iterator[tuple[Shot, Request | None]]:
+def read_shots(
+    source: Source, seed: int, setups: Sequence[str] = ("",), naming: Naming | None = None
+) -> Iterator[tuple[Shot, Request | None]]:
     """Each row, with its request if it can be used. `setups` are the fingerprints of the backends and the loop, the
     present one first."""
     folder = Path(source).expanduser().parent if isinstance(source, str | Path) else Path()
@@ -149,7 +152,7 @@ def read_shots(source: Source, seed: int, setups: Sequence[str] = ("",)) -> Iter
             if row.error:
                 raise RequestError(row.error)
             _check_id(row.data.get("id"), row.where, seen)
-            request = _request(row.data, folder)
+            request = _request(row.data, folder, naming)
             if request.seed is None:
                 request = request.model_copy(update={"seed": derived_seed(seed, id)})
             content = _words(request), [_content(image) for image in (*request.images, request.start_image)]

@@ -18,6 +18,7 @@ from vacot_agent.cli import (
     score,
     serve,
     sprites,
+    subject,
     train,
 )
 
@@ -42,6 +43,7 @@ app.command()(doctor.doctor)
 app.command()(bench.bench)
 app.command()(sprites.sprites)
 app.command()(train.data)
+app.add_typer(subject.app, name="subject")
 app.add_typer(train.app, name="train")
 app.add_typer(eval.app, name="eval")
 eval.app.command()(eval_sprites.sprites)

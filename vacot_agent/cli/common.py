@@ -23,7 +23,10 @@ SeedOption = Annotated[int | None, typer.Option("--seed", min=0, help="The same 
 OutOption = Annotated[Path | None, typer.Option("--out", metavar="DIR", help="The folder to write to.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object on standard output, and nothing else.")]
 ChecklistOption = Annotated[Path | None, typer.Option(metavar="FILE", help="Your own items, as YAML or JSON.")]
-ImagesOption = Annotated[list[str] | None, typer.Option("--image", "-i", metavar="FILE", help="A reference.")]
+ImagesOption = Annotated[
+    list[str] | None,
+    typer.Option("--image", "-i", metavar="FILE", help="A reference. NAME=FILE lets the prompt call it @NAME."),
+]
 
 MOST_SHOWN = 20
 WRONG_PATH = (errno.EACCES, errno.EROFS, errno.ENOTDIR, errno.EISDIR, errno.EEXIST, errno.ENAMETOOLONG)

@@ -11,14 +11,15 @@ from langchain_core.runnables.config import DEFAULT_RECURSION_LIMIT, var_child_r
 from langgraph.graph import StateGraph
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.types import Checkpointer
+from pydantic import BaseModel
 
 from vacot_agent.checklist import Item
 from vacot_agent.errors import RequestError
 from vacot_agent.graphs.checkpointer import register_records, without_pixels
-from vacot_agent.graphs.state import InputState
+from vacot_agent.graphs.state import Context, Input, InputState
 from vacot_agent.runs.folder import RunFolder
 from vacot_agent.runs.report import Output
-from vacot_agent.settings import unknown
+from vacot_agent.settings import parse, unknown
 
 STEP_LIMIT = 10_000  # the loop counts its own rounds, and the longest takes about 400 steps
 
@@ -58,10 +59,10 @@ def _finished(output: Any, config: RunnableConfig | None) -> Any:
 class Graph(CompiledStateGraph):
     # `invoke`, `ainvoke` and `batch` all come through these two.
     def stream(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Any:
-        return super().stream(self._checked(input, config), _roomy(config), **options)
+        return super().stream(self._checked(input, config), _roomy(config), **self._with_context(options))
 
     def astream(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Any:
-        return super().astream(self._checked(input, config), _roomy(config), **options)
+        return super().astream(self._checked(input, config), _roomy(config), **self._with_context(options))
 
     def invoke(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Any:
         return _finished(super().invoke(input, config, **options), config)
@@ -70,10 +71,23 @@ class Graph(CompiledStateGraph):
         output = await super().ainvoke(input, config, **options)
         return await asyncio.to_thread(_finished, output, config)
 
+    def get_input_schema(self, config: RunnableConfig | None = None) -> type[BaseModel]:
+        """LangGraph's own calls every key required, and gives a picture no type."""
+        return Input if self.builder.input_schema is InputState else super().get_input_schema(config)
+
+    def get_input_jsonschema(self, config: RunnableConfig | None = None) -> dict[str, Any]:
+        return self.get_input_schema(config).model_json_schema()
+
     def _repr_mimebundle_(self, **_: Any) -> dict[str, Any]:
         """LangGraph's own sends the graph to a web service to be drawn. Jupyter draws Mermaid itself."""
         mermaid = self.get_graph().draw_mermaid()
         return {"text/plain": mermaid, "text/vnd.mermaid": mermaid}
+
+    def _with_context(self, options: dict[str, Any]) -> dict[str, Any]:
+        """A mistake in it gets one line, as in a request."""
+        if self.context_schema is not Context or not isinstance(options.get("context"), Mapping):
+            return options
+        return options | {"context": parse(Context, options["context"], "context", error=RequestError)}
 
     def _checked(self, input: Any, config: RunnableConfig | None) -> Any:
         if isinstance(input, str):
@@ -93,6 +107,7 @@ class Graph(CompiledStateGraph):
 def compile_graph(builder: StateGraph, checkpointer: Checkpointer = None) -> Graph:
     """`builder.compile()`, for any graph that is wired from our nodes."""
     register_records()
+    builder.context_schema = builder.context_schema or Context
     compiled = builder.compile(checkpointer, name="vacot")
     graph = Graph(**{key: value for key, value in vars(compiled).items() if key != "__orig_class__"})
     vars(graph).update(vars(compiled))  # what `compile` sets after construction

@@ -5,7 +5,11 @@ from dataclasses import replace
 
 from PIL import Image, ImageOps
 
+from vacot_agent.backends.events import Usage
 from vacot_agent.backends.protocols import Generator
+from vacot_agent.backends.remote.service import Remote
+from vacot_agent.backends.spending import TEMPLATE, affording, picture_tokens
+from vacot_agent.backends.wrapper import unwrapped
 from vacot_agent.errors import BackendError, RequestError
 from vacot_agent.graphs.rules import evaluation_to_edit, noise_seed
 from vacot_agent.graphs.start import SAME_SHAPE
@@ -23,10 +27,21 @@ def draw(step: Step, generator: Generator, transcript: Transcript, size: Size, s
     """An image for each name in `seeds`, saved as the generator made it."""
     if missing := {name: seed for name, seed in seeds.items() if not step.run.has(name)}:
         step.check_open()
-        for image, name in zip(generator.generate(transcript, size, list(missing.values())), missing, strict=False):
-            step.save_image(name, image, missing[name])
+        with affording(_most_for(generator, transcript, size, len(missing))):
+            for image, name in zip(generator.generate(transcript, size, list(missing.values())), missing, strict=False):
+                step.save_image(name, image, missing[name])
         if not all(map(step.run.has, missing)):
             raise BackendError(f"the generator gave fewer images than the {len(missing)} that were asked for")
+
+
+def _most_for(generator: Generator, transcript: Transcript, size: Size, images: int) -> Usage:
+    """A service counts tokens for drawing too."""
+    if not isinstance(unwrapped(generator), Remote):
+        return Usage(images=images)
+    pictures = [picture.size for picture in (*transcript.references, transcript.current, transcript.mask) if picture]
+    text = transcript.prompt + (transcript.evaluation.instruction if transcript.evaluation else "")
+    sent = picture_tokens(pictures) + len(text.encode()) + TEMPLATE
+    return Usage(images=images, input_tokens=images * sent, output_tokens=images * 2 * picture_tokens([size]))
 
 
 def mask_of(step: Step, draft: Draft) -> Image.Image | None:

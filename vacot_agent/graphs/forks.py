@@ -3,6 +3,7 @@
 States depart through LangGraph's time travel and `update_state`, or when another graph takes a thread over.
 """
 
+import secrets
 import threading
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -17,12 +18,14 @@ from vacot_agent.errors import RequestError
 from vacot_agent.files import atomic, content_hash, write_atomic
 from vacot_agent.graphs.start import prepare
 from vacot_agent.graphs.state import CLEARED, UNFINISHED, State
+from vacot_agent.graphs.steps import publish, step_of
 from vacot_agent.images import digest
 from vacot_agent.jobs.runner import fingerprint
-from vacot_agent.runs.folder import CHECKLIST, DECISION, DRAFT, MANIFEST, ROUND, RunFolder
+from vacot_agent.runs.folder import CHECKLIST, DECISION, DRAFT, FORMAT, MANIFEST, ROUND, RunFolder
 from vacot_agent.runs.records import Decision, Round
 from vacot_agent.runs.request import Request, read_request
 from vacot_agent.runs.trace import Diverged, Step
+from vacot_agent.subjects.naming import with_images
 
 FIXED_ONCE_DRAWN = ("size", "start_image", "mask")
 
@@ -30,7 +33,11 @@ FIXED_ONCE_DRAWN = ("size", "start_image", "mask")
 def asked_for(state: State) -> Request:
     """The state's request, with any keys of it that `update_state` has set."""
     values: Mapping[str, Any] = state
-    changes = {key: values[key] for key in CLEARED if values.get(key) is not None}
+    changes = {key: values[key] for key in CLEARED if key != "messages" and values.get(key) is not None}
+    if isinstance(changes.get("prompt"), str):
+        changes["prompt"] = with_images(changes["prompt"], state["request"].cast)
+    if "images" in changes:
+        changes["cast"] = []
     return read_request(dict(state["request"]) | changes) if changes else state["request"]
 
 
@@ -102,6 +109,30 @@ def fork(state: State, node: str, setup: str, generator: Generator, config: Mapp
                 raise
     moved: State = {"run_dir": path, "request": RunFolder(path).request, "rounds": rounds}
     return {**CLEARED, **UNFINISHED, **moved, "setup": setup, "recorded": None}
+
+
+def branch(run_dir: str | Path, round: int, to: str | Path | None = None) -> Path:
+    """A new, finished run with the history up to `round`, and that round's image as its result. `resume` edits it."""
+    old = RunFolder.open(run_dir)
+    if not 0 <= round < len(rounds := old.rounds()):
+        raise RequestError(f"there is no round {round}: this run has {len(rounds)}, counted from 0")
+    stop = Decision(action="stop", image=rounds[round].image)
+    rounds = [*rounds[:round], rounds[round].model_copy(update={"decision": stop})]
+    path = Path(to or old.path.with_name(f"{old.path.name.partition('-fork-')[0]}-fork-{secrets.token_hex(4)}"))
+    if (path := path.expanduser().resolve()).exists():
+        raise RequestError(f"{path} exists: give a new folder for the branch")
+    state: State = {"run_dir": path, "request": old.request, "checklist": rounds[-1].checklist, "rounds": rounds}
+    inputs = [name for name in (*old.request.images, old.request.start_image, old.request.mask) if name]
+    with atomic(path) as unfinished:
+        run = RunFolder(unfinished)
+        for name in {*inputs, *_files(state, old)}:
+            write_atomic(run.file(name), old.file(name).read_bytes())
+        run.save_config(old.config)
+        run.write(MANIFEST, {"format": FORMAT, "request": old.request})
+        _write_history(run, state, rounds, old.path)
+        with step_of({**state, "run_dir": unfinished}, "stop") as step:
+            publish(state, step, rounds[-1], "user")
+    return path
 
 
 def _loaded(state: State, old: RunFolder, generator: Generator) -> Request:

@@ -4,20 +4,22 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
 
+from vacot_agent.backends.events import Usage
 from vacot_agent.backends.known_pairs import Standings, examine_judge
 from vacot_agent.backends.protocols import LanguageReasoner, Reasoner
 from vacot_agent.backends.registry import backend_class
+from vacot_agent.backends.spending import affording
 from vacot_agent.backends.wrapper import unwrapped
 from vacot_agent.checklist import Evaluation, Measurement, Verdict, plain_instruction
 from vacot_agent.config import Config, ConfigSource, Loop, load_config, make_backend
 from vacot_agent.errors import ConfigError
 from vacot_agent.graphs.rules import believed, combine, well_formed
+from vacot_agent.graphs.start import PRACTICE_SIZE
 from vacot_agent.images import Size
 from vacot_agent.rewards import Verifier
 from vacot_agent.runs.request import Request
 from vacot_agent.transcript import Transcript
 
-PRACTICE_SIZE = (96, 48)  # the practice world's scenes are pixel art, which no photo's test or measurement fits
 MEASUREMENT_ALONE = {"reasoner": {"kind": "measurement"}}
 
 
@@ -59,7 +61,9 @@ class Judge:
             crops = {item: each.verdict.crops for item, each in zip(checklist, found, strict=True)}
             transcript = replace(transcript, crops={item: boxes for item, boxes in crops.items() if boxes})
         standings = self._standings(size)
-        judged = well_formed(self.reasoner.evaluate(transcript), checklist)
+        # A language judge sets aside what each of its questions could cost. Any other is taken at its past word.
+        with affording(Usage() if isinstance(unwrapped(self.reasoner), LanguageReasoner) else None):
+            judged = well_formed(self.reasoner.evaluate(transcript), checklist)
         verdicts = [
             combine(believed(verdict, standings.get(item.check_type)), measurement)
             for item, verdict, measurement in zip(checklist, judged.verdicts, measured, strict=True)

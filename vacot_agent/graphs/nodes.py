@@ -3,22 +3,26 @@
 `rules` holds what they decide, `steps` how they survive being killed, and `forks` how they survive time travel.
 """
 
-from collections.abc import Callable
-from typing import Literal
+from collections.abc import Callable, Mapping
+from copy import copy
+from typing import Any, Literal
 
 from langchain_core.runnables import RunnableConfig
 
 from vacot_agent.backends.protocols import Generator, Reasoner
 from vacot_agent.backends.wrapper import unwrapped
-from vacot_agent.checklist import Checklist, cover_references, freeze_checklist, own_items, visual_items
-from vacot_agent.config import ConfigSource, identity_of, load_config, make_backends
+from vacot_agent.budget import purses_of
+from vacot_agent.checklist import Checklist, freeze_checklist
+from vacot_agent.config import Config, ConfigSource, identity_of, load_config, make_backends
 from vacot_agent.errors import RequestError
 from vacot_agent.graphs import review
+from vacot_agent.graphs.context import per_request
 from vacot_agent.graphs.drafts import write_draft
 from vacot_agent.graphs.drawing import blend_edits, draw_whole
 from vacot_agent.graphs.forks import follow, fork, needs_judging
 from vacot_agent.graphs.judge import Judge
 from vacot_agent.graphs.local_edits import draw_locally
+from vacot_agent.graphs.planning import plan_checklist
 from vacot_agent.graphs.refusals import check_not_refused, surviving_refusal
 from vacot_agent.graphs.rules import next_move, stop_reason
 from vacot_agent.graphs.start import open_run, stored_config
@@ -37,6 +41,7 @@ from vacot_agent.jobs.runner import fingerprint
 from vacot_agent.runs.folder import CHECKLIST, REVIEWED
 from vacot_agent.runs.records import Move, kept_round
 from vacot_agent.runs.trace import Diverged, Step
+from vacot_agent.subjects import Library
 
 Work = Callable[[State, Step], State]
 MOST_FORKS = 8  # a fork is found again by its inputs, and needs forking in turn only if it has been taken further
@@ -46,13 +51,26 @@ class Nodes:
     def __init__(
         self, config: ConfigSource = None, generator: Generator | None = None, reasoner: Reasoner | None = None
     ) -> None:
-        self.config = load_config(config)
-        self.loop = self.config.loop
-        self.generator, self.reasoner = make_backends(self.config, generator, reasoner)
-        self.judge = Judge(self.reasoner, self.loop)
+        config = load_config(config)
+        self.generator, self.reasoner = make_backends(config, generator, reasoner)
+        self.judge = Judge(self.reasoner, config.loop)
+        self._configure(config)
+
+    def _configure(self, config: Config) -> None:
+        self.config, self.loop = config, config.loop
         backends = [identity_of(unwrapped(backend)) for backend in (self.generator, self.reasoner)]
         self.setup = fingerprint(backends, self.loop.model_dump(exclude={"candidates", "max_edits", "review"}))
 
+    def under(self, context: Mapping[str, Any]) -> "Nodes":
+        """These nodes, with one request's own settings for the loop."""
+        for name in ("local_edits", "redraw"):
+            if context.get(name) and not getattr(self.loop, name):
+                raise RequestError(f"context: this graph was built without `{name}`, so a request cannot turn it on")
+        nodes = copy(self)
+        nodes._configure(self.config.model_copy(update={"loop": self.loop.model_copy(update=context)}))
+        return nodes
+
+    @per_request
     def start(self, state: State, config: RunnableConfig) -> State:
         """Check T and V, and give them a folder. Every key is set afresh, so a thread's earlier run leaves nothing."""
         options = config.get("configurable", {})
@@ -61,14 +79,15 @@ class Nodes:
         recorded = records_in(run) if options.get("resume") else None
         return {**CLEARED, **UNFINISHED, **opened, "setup": self.setup, "recorded": recorded}
 
+    @per_request
     def plan(self, state: State) -> State:
         """Z_plan <- (T, V): equation 1. After this, only a person can change it."""
 
         def planned(state: State, step: Step) -> Checklist:
-            given, references = own_items(state["request"].checklist or []), len(state["request"].images)
-            if references and self.loop.plan and not visual_items(given):
-                given = cover_references(self.reasoner.plan(transcript_of(state, step)), references) + given
-            return freeze_checklist(given, references)
+            request = state["request"]
+            if not self.loop.plan:
+                return freeze_checklist(request.checklist or [], len(request.images))
+            return plan_checklist(request, transcript_of(state, step), self.reasoner, Library(self.config.subjects))
 
         def work(state: State, step: Step) -> State:
             if state["checklist"]:  # set with `update_state`
@@ -77,10 +96,12 @@ class Nodes:
 
         return self._run("plan", state, work)
 
+    @per_request
     def generate(self, state: State) -> State:
         """Y_0 <- (T, V, Z_plan), unless the request brought its own. Later, it draws afresh."""
         return self._draw(state, "generate")
 
+    @per_request
     def evaluate(self, state: State) -> State:
         """Z_eval <- (T, V, Z_plan, Y_current): equation 2, for each candidate."""
         return self._run("evaluate", state, self._evaluate)
@@ -89,6 +110,7 @@ class Nodes:
         """Stop if Z_eval is satisfied, or after N edits."""
         return "stop" if self.choose_move(state) == "stop" else "edit"
 
+    @per_request
     def choose_move(self, state: State) -> Literal["edit_locally", "edit", "generate", "stop"]:
         """`route`, with a choice of what to try next."""
         state = typed(state)
@@ -103,14 +125,17 @@ class Nodes:
         can_crop = self.loop.local_edits and bool(self.generator.crop_size(state["request"].size or (1, 1)))
         return next_move(state["rounds"], self.loop, can_crop)  # type: ignore[return-value]
 
+    @per_request
     def edit(self, state: State) -> State:
         """Y_next <- (T, V, Z_plan, Y_current, Z_eval): equation 3."""
         return self._draw(state, "edit")
 
+    @per_request
     def edit_locally(self, state: State) -> State:
         """Equation 3 on a crop around each failing subject, which is then stitched back."""
         return self._draw(state, "edit_locally")
 
+    @per_request
     def blend(self, state: State) -> State:
         """Y_next keeps every pixel of Y_current that the edit had no need to change."""
 
@@ -121,6 +146,7 @@ class Nodes:
 
         return self._run("blend", state, work)
 
+    @per_request
     def review_plan(self, state: State) -> State:
         """A person accepts the checklist, or gives their own."""
         checklist = review.ask_about_plan(state := typed(state))
@@ -131,6 +157,7 @@ class Nodes:
 
         return self._run("review_plan", {**state, "checklist": checklist}, work)
 
+    @per_request
     def review(self, state: State) -> State:
         """A person lets the loop go on, stops it, or gives an instruction."""
         answer = review.ask_about_round(state := typed(state))
@@ -139,6 +166,7 @@ class Nodes:
         rounds, mask = answer
         return self._run("review", {**state, "rounds": rounds}, lambda state, step: review.save(state, step, mask))
 
+    @per_request
     def stop(self, state: State) -> State:
         """Y_final: the best image, where the paper takes the last."""
 
@@ -146,7 +174,9 @@ class Nodes:
             if needs_judging(state):  # a graph of your own may come here with no router
                 state = state | self._drafted(state, step, "judge")
                 state = state | self._evaluate(state, step)
-            reason = "refused" if state.get("refusal") else stop_reason(state["rounds"], self.loop.max_edits) or "user"
+            reason = stop_reason(state["rounds"], self.loop.max_edits) or "user"
+            if state.get("refusal"):
+                reason = "budget" if state.get("over_budget") else "refused"
             return publish(state, step, kept_round(state["rounds"], self.loop.keep), reason)
 
         return self._run("stop", state, work)
@@ -189,7 +219,7 @@ class Nodes:
         state, moved = typed(state), State()
         for _ in range(MOST_FORKS):
             try:
-                with step_of(state, node) as step:
+                with step_of(state, node, self.config.budget, purses_of(self.generator, self.reasoner)) as step:
                     if state.get("setup", self.setup) != self.setup:
                         raise Diverged
                     follow(step, state)

@@ -3,8 +3,10 @@
 import secrets
 from collections.abc import Callable
 
+from vacot_agent.budget import BudgetSpent
 from vacot_agent.errors import Refusal, RequestError
 from vacot_agent.graphs.state import State
+from vacot_agent.graphs.steps import RunPurse
 from vacot_agent.runs.folder import DECISION, REFUSAL, RESULT, RunFolder
 from vacot_agent.runs.records import Result, Round
 from vacot_agent.runs.trace import Step
@@ -21,13 +23,14 @@ def surviving_refusal(state: State, step: Step, work: Callable[[], State]) -> St
         return {}
     try:
         return work()
-    except (Refusal, InstructionRefused) as refusal:
-        if not rounds:
-            raise
+    except (Refusal, InstructionRefused, BudgetSpent) as refusal:
+        spent = isinstance(refusal, BudgetSpent)
+        if not rounds or (isinstance(refusal, BudgetSpent) and not isinstance(refusal.purse, RunPurse)):
+            raise  # a batch's or a server's budget leaves the run to be finished later
         last, result = rounds[-1], step.run.read(RESULT, Result)
-        update: State = {"refusal": str(refusal), "draft": None, "checklist": last.checklist}
+        update: State = {"refusal": str(refusal), "over_budget": spent, "draft": None, "checklist": last.checklist}
         if not last.steered:
-            if not step.run.has(name):
+            if not spent and not step.run.has(name):
                 step.run.write(name, str(refusal))
                 step.log.info("refusal", text=str(refusal))
             return update
@@ -35,7 +38,7 @@ def surviving_refusal(state: State, step: Step, work: Callable[[], State]) -> St
         withdraw_edit(step.run, finished.rounds[-1] if finished else last.model_copy(update={"decision": None}))
         step.log.info("withdrawn", text=str(refusal))
         if finished:
-            refusal.add_note("hint: the run's result is as it was. You can ask for an edit in other words.")
+            refusal.add_note("hint: the run's result is as it was. You can ask for another edit.")
             raise
         return update | {"rounds": step.run.rounds()}  # a review then asks again
 

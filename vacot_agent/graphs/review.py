@@ -9,6 +9,7 @@ from PIL.Image import Image
 
 from vacot_agent.checklist import Checklist, freeze_checklist
 from vacot_agent.errors import RequestError
+from vacot_agent.graphs.clients import check_pictures, readable
 from vacot_agent.graphs.forks import asked_for, needs_judging
 from vacot_agent.graphs.state import State
 from vacot_agent.graphs.steps import recorded_move
@@ -19,6 +20,7 @@ from vacot_agent.runs.records import Decision, Round
 from vacot_agent.runs.request import Picture, Prompt, read_request
 from vacot_agent.runs.trace import Step
 from vacot_agent.settings import Settings, parse
+from vacot_agent.subjects.naming import with_images
 
 Reply = TypeVar("Reply")
 
@@ -31,10 +33,12 @@ class _Instruction(Settings):
 def edit_decision(reply: Any, run: RunFolder, image: str) -> tuple[Decision, Image | None]:
     """The decision to edit `image`, and its mask, which is not yet saved."""
     asked = parse(_Instruction, reply, "the edit", error=RequestError)
-    check_mentions(asked.instruction, len(run.request.images), "the instruction")
+    check_pictures(asked.mask)
+    instruction = with_images(asked.instruction, run.request.cast)
+    check_mentions(instruction, len(run.request.images), "the instruction")
     mask = None if asked.mask is None else read_mask(asked.mask, run.image(image).size)
     name = mask_name(mask) if mask else None
-    return Decision(action="edit", instruction=asked.instruction, image=image, mask=name), mask
+    return Decision(action="edit", instruction=instruction, image=image, mask=name), mask
 
 
 def _ask(question: dict[str, Any], read: Callable[[Any], Reply]) -> Reply:
@@ -77,7 +81,7 @@ def ask_about_round(state: State) -> tuple[list[Round], Image | None] | None:
 
     if last.decision or needs_judging(state) or recorded_move(state):
         return None
-    question = {"review": "round", "image": run.file(last.image), "checklist": last.checklist, "round": last}
+    question = {"review": "round", "image": readable(run, last.image), "checklist": last.checklist, "round": last}
     decision, mask = _ask(question | {"error": state["refusal"]} if state.get("refusal") else question, read)
     return [*earlier, last.model_copy(update={"decision": decision})], mask
 
@@ -86,4 +90,4 @@ def save(state: State, step: Step, mask: Image | None) -> State:
     """The decision is stored as the step begins, like any that a state brings. Its mask must follow."""
     if mask and not step.run.has(mask_name(mask)):
         step.run.save_image(mask_name(mask), mask)
-    return {"rounds": state["rounds"], "refusal": None}
+    return {"rounds": state["rounds"], "refusal": None, "over_budget": False}

@@ -2,6 +2,8 @@
 
 import secrets
 from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +13,32 @@ from vacot_agent.backends.protocols import BackendConfig, Generator, Reasoner
 from vacot_agent.backends.wrapper import unwrapped
 from vacot_agent.config import CUSTOM, Config
 from vacot_agent.errors import RequestError
+from vacot_agent.graphs.clients import check_folder_choice, check_pictures, from_messages
 from vacot_agent.images import Size, load_image, shape_gap
 from vacot_agent.retouch import read_mask
 from vacot_agent.runs.folder import MANIFEST, RunFolder, new_run_dir
 from vacot_agent.runs.request import Request, read_request
+from vacot_agent.subjects import Library
+from vacot_agent.subjects.naming import name_subjects
 
 SAME_SHAPE = 0.035  # aspect ratios this close are one shape, rounded in two ways
+MOST_REFERENCES = 5  # a subject's further photos are sent up to this many in all, which BAGEL's memory is sized for
+PRACTICE_SIZE = (96, 48)  # the practice world's scenes are pixel art, which no photo's test or measurement fits
+
+Naming = Callable[[Mapping[str, Any], Path], Mapping[str, Any]]
+
+
+def _room(generator: Generator) -> int:
+    for references in range(MOST_REFERENCES, 0, -1):
+        with suppress(RequestError):
+            return 0 if generator.choose_size(None, None, references) == PRACTICE_SIZE else references
+    return 0
+
+
+def naming(config: Config, generator: Generator) -> Naming:
+    """Resolves the `@names` of a request whose paths are relative to a folder."""
+    room = cache(lambda: _room(generator))
+    return lambda given, folder: name_subjects(given, Library(config.subjects), room, folder)
 
 
 def _at_size(start: Image, size: Size | None) -> Image:
@@ -30,6 +52,7 @@ def _at_size(start: Image, size: Size | None) -> Image:
 
 def prepare(request: Request, generator: Generator) -> Request:
     """The request with its pictures loaded, and its size and seed filled in."""
+    check_pictures(*request.images, request.start_image, request.mask)
     references = [load_image(source) for source in request.images]
     start = None if request.start_image is None else load_image(request.start_image, keep_alpha=True)
     only = start or (references[0] if len(references) == 1 else None)
@@ -68,12 +91,14 @@ def open_run(
 
     `check` may refuse the request, before a new folder is made.
     """
+    check_folder_choice(options)
     path = Path(options.get("run_dir") or new_run_dir(config.runs)).expanduser()
     if options.get("resume") and (path / MANIFEST).exists():
         run = RunFolder.open(path)
         check(run.request)
         run.upgrade()
         return run
+    given = naming(config, generator)(from_messages(given), Path())
     request = prepare(read_request({key: given.get(key) for key in Request.model_fields}), generator)
     generator.check()
     reasoner.check()

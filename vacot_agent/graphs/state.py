@@ -1,9 +1,9 @@
 """The graph's state: paths and small typed records, never pixels, tensors or a model."""
 
 from pathlib import Path
-from typing import Annotated, Any, cast
+from typing import Annotated, Any, Literal, cast
 
-from pydantic import BaseModel, BeforeValidator, field_validator
+from pydantic import BaseModel, BeforeValidator, Field, WithJsonSchema, field_validator
 from typing_extensions import TypedDict
 
 from vacot_agent.backends.events import Usage
@@ -11,7 +11,7 @@ from vacot_agent.checklist import Checklist, freeze_checklist
 from vacot_agent.errors import RequestError
 from vacot_agent.runs.records import Draft, Round, StopReason
 from vacot_agent.runs.request import Request
-from vacot_agent.settings import parse
+from vacot_agent.settings import Settings, parse
 
 
 class InputState(TypedDict, total=False):
@@ -23,11 +23,40 @@ class InputState(TypedDict, total=False):
     seed: int | None
     start_image: Any
     mask: Any
+    messages: list[Any]
     checklist: Checklist
 
 
+Picture = Annotated[Any, WithJsonSchema({"type": "string", "description": "A data URL, or a path if not served"})]
+
+
+class Input(BaseModel):
+    """`InputState` as Studio and a tool's caller are shown it."""
+
+    prompt: str = Field(description="What to draw. Call the references image_1, image_2, and named subjects @name.")
+    images: list[Picture] = Field([], description="The reference photos")
+    size: Annotated[Any, WithJsonSchema({"type": "string"})] = Field(None, description="Like 1024x768")
+    seed: int | None = None
+    checklist: Checklist | None = Field(None, description="Your own checks, in place of planning")
+    start_image: Picture = Field(None, description="A first image to check and repair")
+    mask: Picture = Field(None, description="White or transparent where the start image may change")
+
+
+class Context(Settings):
+    """The loop's settings for one request. Those that are left out are the config's."""
+
+    max_edits: int | None = Field(None, ge=0, le=100)
+    candidates: int | None = Field(None, ge=1, le=64)
+    keep: Literal["best", "last"] | None = None
+    plan: bool | None = None
+    blend: bool | None = None
+    local_edits: bool | None = None
+    redraw: bool | None = None
+
+
 class OutputState(TypedDict, total=False):
-    image: Path | None
+    image: Path | str | None  # a data URL, for a LangGraph server's client
+    previews: dict[str, str]  # for such a client, each round's image as a data URL
     checklist: Checklist
     rounds: list[Round]
     stop_reason: StopReason | None
@@ -43,6 +72,8 @@ class OutputState(TypedDict, total=False):
 class State(InputState, OutputState, total=False):  # type: ignore[misc]
     request: Request  # as the run's folder stores it
     draft: Draft | None
+    context: dict[str, Any]  # the loop's settings for this request
+    over_budget: bool  # whether it was the run's budget that gave the `refusal`
     setup: str  # a fingerprint of the backends and the loop that the folder's work comes from
     recorded: list[str] | None  # in a resumed run, the records that its folder held; the loop follows those
 
@@ -55,6 +86,7 @@ UNFINISHED: State = {
     "failing": [],
     "unchecked": [],
     "refusal": None,
+    "over_budget": False,
     "notes": [],
     "usage": Usage(),
 }

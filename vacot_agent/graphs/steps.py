@@ -1,14 +1,18 @@
 """Helpers that save each node's result in the run's folder, so that a resumed run skips finished work."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 from langgraph.config import get_config, get_stream_writer
 
+from vacot_agent.backends.spending import paying_from
+from vacot_agent.budget import Budget, Purse
 from vacot_agent.checklist import Checklist, Evaluation, unnamed_references
 from vacot_agent.errors import RequestError
 from vacot_agent.files import write_atomic
+from vacot_agent.graphs.callbacks import tell_callbacks
+from vacot_agent.graphs.clients import previews, readable, served
 from vacot_agent.graphs.rules import prompt_so_far, round_of
 from vacot_agent.graphs.state import State
 from vacot_agent.jobs.runner import fingerprint
@@ -28,8 +32,16 @@ def _progress() -> Progress:
         return lambda _: None
 
 
+class RunPurse(Purse):
+    """One run's own budget, less all that its trace shows as spent."""
+
+    def __init__(self, budget: Budget, run: RunFolder) -> None:
+        events = read_trace(run)
+        super().__init__(budget, usage_of(events), (usage_of([event]) for event in events if event["event"] == "call"))
+
+
 @contextmanager
-def step_of(state: State, node: str) -> Iterator[Step]:
+def step_of(state: State, node: str, budget: Budget | None = None, shared: Sequence[Purse] = ()) -> Iterator[Step]:
     """Only `resume` changes a finished run. Any other visit to one is a replay, which reads and writes nothing."""
     run = RunFolder(state["run_dir"])
     if state.get("recorded") is None and run.has(RESULT):
@@ -37,7 +49,9 @@ def step_of(state: State, node: str) -> Iterator[Step]:
         return
     index = len(state["rounds"]) - (node == "review")
     with reporting(run, last=node == "stop"), traced(run, node, index, _progress()) as step:
-        yield step
+        step.tell = tell_callbacks
+        with paying_from([*([RunPurse(budget, run)] if budget and budget.limited else []), *shared]):
+            yield step
 
 
 def transcript_of(
@@ -137,7 +151,7 @@ def publish(state: State, step: Step, final: Round, reason: StopReason) -> State
         best_round=final.index,
         failing=[item for item, _ in final.evaluation.failures(final.checklist)],
         unchecked=[item for item, _ in final.evaluation.unchecked(final.checklist)],
-        refusal=state.get("refusal"),
+        refusal=state.get("refusal") if reason == "refused" else None,
         notes=[*_unnamed_notes(final.checklist, len(state["request"].images)), *dict.fromkeys(notes)],
         usage=usage_of(events),
     )
@@ -146,4 +160,5 @@ def publish(state: State, step: Step, final: Round, reason: StopReason) -> State
     else:
         write_atomic(run.file(FINAL), run.file(final.image).read_bytes())
         run.write(RESULT, result)
-    return {**dict(result), "image": run.file(FINAL), "run_dir": run.path}  # type: ignore[typeddict-item]
+    shown = {"previews": previews(run, state["rounds"])} if served() else {}
+    return {**dict(result), "image": readable(run, FINAL), "run_dir": run.path, **shown}  # type: ignore[typeddict-item]

@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image
 
 from vacot_agent.errors import RequestError
-from vacot_agent.images import ImageSource, Size, load_image
+from vacot_agent.images import ImageSource, Size, is_data_url, load_image
 
 
 def _same_shape(one: Size, other: Size) -> bool:
@@ -34,7 +34,7 @@ def _allowance(mask: Image.Image) -> Image.Image:
 
 def read_mask(source: ImageSource, size: Size) -> Image.Image:
     """The mask for a picture of `size`. In `source`, white or transparent marks where change is allowed."""
-    name = f"the mask {source}" if isinstance(source, str | PathLike) else "the mask"
+    name = f"the mask {source}" if isinstance(source, str | PathLike) and not is_data_url(source) else "the mask"
     mask = load_image(source, longest=None, keep_alpha=True)
     if not _same_shape(mask.size, size):
         raise RequestError(

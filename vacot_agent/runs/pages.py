@@ -11,7 +11,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from PIL.Image import Image
 
 from vacot_agent.files import write_atomic
-from vacot_agent.images import png_bytes, to_srgb
+from vacot_agent.images import data_url, png_bytes, to_srgb
 
 TINY = 128  # a picture no larger is kept exact, and enlarged without smoothing
 
@@ -29,7 +29,7 @@ class Thumbnail:
 
     @property
     def uri(self) -> str:
-        return f"data:image/{self.format};base64,{base64.b64encode(self.data).decode()}"
+        return data_url(self.data, self.format)
 
 
 def thumbnail(image: Image, longest: int = 768) -> Thumbnail:

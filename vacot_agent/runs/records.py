@@ -10,13 +10,14 @@ from vacot_agent.backends.events import Usage
 from vacot_agent.checklist import Checklist, Evaluation, Item, Verdict
 from vacot_agent.settings import Settings
 
-StopReason = Literal["satisfied", "unverified", "max_edits", "user", "refused"]
+StopReason = Literal["satisfied", "unverified", "max_edits", "user", "refused", "budget"]
 ENDINGS = {
     "satisfied": "Every check passed",
     "unverified": "No check failed, but some could not be made",
     "max_edits": "The edits ran out",
     "user": "Stopped as you asked",
     "refused": "An edit was refused",
+    "budget": "The budget ran out",
 }
 
 # How a round's image comes about. `judge` draws nothing: it takes a start image, or judges an earlier image again.
@@ -28,7 +29,7 @@ class Decision(Settings):
 
     action: Literal["accept", "stop", "edit"]
     instruction: str = ""
-    image: str | None = None  # the one to edit
+    image: str | None = None  # the one to edit, or to stop at
     mask: str | None = None  # where it may change
 
 
@@ -114,5 +115,10 @@ def rivals(rounds: Sequence[Round]) -> Sequence[Round]:
 
 
 def kept_round(rounds: Sequence[Round], keep: str) -> Round:
-    """The best image, the newer one on a tie."""
-    return rounds[-1] if keep == "last" else max(rivals(rounds), key=lambda round: (round.evaluation.rank, round.index))
+    """The best image, the newer one on a tie, unless a person has stopped at the last one by name."""
+    chosen = (decision := rounds[-1].decision) and decision.action == "stop" and decision.image
+    return (
+        rounds[-1]
+        if keep == "last" or chosen
+        else max(rivals(rounds), key=lambda round: (round.evaluation.rank, round.index))
+    )

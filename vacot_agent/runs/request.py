@@ -12,8 +12,9 @@ from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, Pos
 
 from vacot_agent.checklist import Checklist, freeze_checklist
 from vacot_agent.errors import RequestError
-from vacot_agent.mentions import check_mentions, normalize_mentions
+from vacot_agent.mentions import check_mentions, name_images, normalize_mentions
 from vacot_agent.settings import Settings, parse, read_yaml_file
+from vacot_agent.subjects.naming import Part
 
 MAX_REFERENCES = 32
 MAX_PROMPT = 8000  # characters
@@ -72,11 +73,13 @@ class Request(Settings):
     checklist: Checklist | None = Field(None, max_length=MAX_ITEMS)  # in place of planning
     start_image: Picture | None = None  # in place of the first generation
     mask: Picture | None = None  # where edits may change `start_image`
+    cast: list[Part] = []  # the named subjects, which are filled in from `@name`
 
     @model_validator(mode="after")
     def _names_only_given_images(self) -> "Request":
         check_mentions(self.prompt, len(self.images), "the prompt")
         freeze_checklist(self.checklist or [], len(self.images))
+        check_mentions(name_images(number for part in self.cast for number in part.images), len(self.images), "`cast`")
         if self.mask is not None and self.start_image is None:
             raise ValueError("a mask needs a start_image, the picture that it marks")
         return self

@@ -10,6 +10,7 @@ import structlog
 from PIL.Image import Image
 
 from vacot_agent.backends.events import Usage, listening
+from vacot_agent.backends.spending import charge
 from vacot_agent.jobs.jsonl import append, open_log, read_log
 from vacot_agent.runs.folder import TRACE, RunFolder
 from vacot_agent.transcript import Segment
@@ -29,6 +30,7 @@ class Step:
         """With no `log`, the step only reads: it replays a finished run."""
         self.run, self.log, self.progress = run, log, progress
         self.usage = Usage()
+        self.tell: Callable[[list[dict[str, Any]], str, Usage], None] = lambda *_: None  # hears of each model call
         self._shown: list[tuple[Image, str]] = []
 
     def image(self, name: str) -> Image:
@@ -65,13 +67,16 @@ class Step:
         self.log.info("note", text=text)
 
     def on_call(self, sent: Sequence[Segment], reply: str, usage: Usage) -> None:
-        self._spend("call", usage, sent=[self._describe(segment) for segment in sent], reply=reply)
+        described = [self._describe(segment) for segment in sent]
+        self._spend("call", usage, sent=described, reply=reply)
+        self.tell(described, reply, usage)
 
     def on_progress(self, step: int, steps: int) -> None:
         self.progress({"step": step, "steps": steps})
 
     def _spend(self, event: str, usage: Usage, **details: Any) -> None:
         self.usage += usage
+        charge(usage)
         self.log.info(event, **details, **usage.model_dump(exclude_defaults=True))
 
     def _describe(self, segment: Segment) -> dict[str, Any]:

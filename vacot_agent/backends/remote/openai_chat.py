@@ -4,14 +4,16 @@ import base64
 import json
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from typing import Any
 
 from pydantic import BaseModel, Field, field_validator, model_validator
 
 from vacot_agent.backends.briefs import as_text
-from vacot_agent.backends.events import report_call
+from vacot_agent.backends.events import Usage, report_call
 from vacot_agent.backends.protocols import LanguageReasoner
 from vacot_agent.backends.remote.openai_api import OPENAI, OpenAIConfig, OpenAIRemote
+from vacot_agent.backends.spending import UNLIMITED_REPLY, affording, most_for
 from vacot_agent.backends.stopping import StoppingPool
 from vacot_agent.errors import BackendError, Refusal
 from vacot_agent.images import png_bytes, to_srgb
@@ -134,9 +136,10 @@ class OpenAIReasoner(OpenAIRemote, LanguageReasoner):
         parts = {key: self._part(segment) for key, segment in segments.items()}  # each image is encoded once
         received: list[tuple[Sequence[Segment], Answer]] = []
         answers: list[Answer] = []
+        held = ExitStack()  # what asking again may cost, until the replies are counted
 
         def ask(question: Question) -> Answer:
-            return self._converse(question, [parts[_key(segment)] for segment in question.segments], received)
+            return self._converse(question, [parts[_key(segment)] for segment in question.segments], received, held)
 
         try:
             with StoppingPool(self.config.concurrency) as pool:
@@ -146,6 +149,7 @@ class OpenAIReasoner(OpenAIRemote, LanguageReasoner):
             for sent, reply in received:
                 if not any(reply is answer for answer in answers):
                     report_call(sent, reply.text, reply.input_tokens, reply.output_tokens)
+            held.close()
 
     def _part(self, segment: Segment) -> dict[str, Any]:
         if isinstance(content := segment.content, str):
@@ -157,12 +161,21 @@ class OpenAIReasoner(OpenAIRemote, LanguageReasoner):
         return {"type": "image_url", "image_url": {"url": f"data:image/png;base64,{encoded}"}}
 
     def _converse(
-        self, question: Question, parts: list[dict[str, Any]], received: list[tuple[Sequence[Segment], Answer]]
+        self,
+        question: Question,
+        parts: list[dict[str, Any]],
+        received: list[tuple[Sequence[Segment], Answer]],
+        held: ExitStack,
     ) -> Answer:
         """Ask until the reply has the question's form. Every reply is added to `received`."""
         sent = list(question.segments)
         messages: list[dict[str, Any]] = [{"role": "user", "content": parts}]
-        for _ in range(1 + self.config.reasks):
+        for attempt in range(1 + self.config.reasks):
+            if attempt:
+                replies = Usage(input_tokens=attempt * (self.config.max_tokens or UNLIMITED_REPLY))
+                held.enter_context(
+                    affording(most_for([Question(sent, question.form)], self.config) + replies, wait=False)
+                )
             endpoint = self.client.chat.completions.with_raw_response.create
             completion = self.post(endpoint, _Completion, messages=messages, extra_body=self._fields(question))
             answer = _read_answer(completion)

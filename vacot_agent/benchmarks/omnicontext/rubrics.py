@@ -106,7 +106,7 @@ class ReasonerJudge(Judge[Request]):
         self.reasoner = reasoner
         method = "a rubric" if isinstance(reasoner, LanguageReasoner) else "a checklist"
         self.name = f"{getattr(reasoner.config, 'model', reasoner.config.kind)}, with {method}"
-        self.setup = Setup(Config(), "backends", {"generator", "loop", "runs"}, reasoner=reasoner)
+        self.setup = Setup(Config(), "backends", {"generator", "loop", "runs", "subjects", "budget"}, reasoner=reasoner)
         self.fingerprint = _fingerprint(self.setup.current)
         self.workers = REMOTE_WORKERS if isinstance(reasoner, Remote) else 1
 
