@@ -58,6 +58,12 @@ def test_a_change_of_sharpness_survives_whole(effect):
     assert blend(photo(), edited).image == edited
 
 
+def test_a_grade_that_clips_is_no_local_change():
+    before = painted(photo("chelsea"), BOX, (252, 252, 252))
+    edited = to_image((pixels(before) * (1.07, 1, 0.93)).clip(0, 255) * 0.98)
+    assert blend(before, edited).image == edited
+
+
 def test_the_hint_decides_what_a_tint_is():
     warm = to_image(pixels(photo()) * (1.06, 1, 0.94))
     assert [blend(photo(), warm, local=local).kind for local in (True, None, False)] == ["none", "whole", "whole"]
