@@ -92,7 +92,7 @@ def to_srgb(image: Image.Image, longest: int | None = None, keep_alpha: bool = F
         with suppress(ImageCms.PyCMSError, OSError):  # viewers ignore a corrupt profile too
             srgb = ImageCms.createProfile("sRGB")
             rgb = ImageCms.profileToProfile(image.convert(colors), io.BytesIO(profile), srgb, outputMode="RGB") or rgb
-    if mode != colors and np.min(alpha := image.getchannel("A")) < 255:
+    if mode != colors and (alpha := image.getchannel("A")).getextrema() != (255, 255):
         if keep_alpha:
             rgb.putalpha(alpha)
         else:

@@ -60,6 +60,7 @@ def test_masks_as_people_save_them(form):
     [
         (Image.new("L", (80, 120), 255), "mask.png is 80x120, and the picture is 120x80"),
         (Image.new("RGBA", SIZE, "black"), "mask.png allows no change"),
+        (photo(size=SIZE), "mask.png is in colour"),
         (None, "mask.png: no such file"),
     ],
 )

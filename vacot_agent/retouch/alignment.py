@@ -72,7 +72,7 @@ def _scene_motion(here: np.ndarray, there: np.ndarray, rough: bool = False) -> n
     """A subject that was moved has a motion of its own. Of two, the scene's is the one whose points spread wider."""
     # Rough matches are fitted with no stretch or shear, which a few wrong ones could otherwise supply.
     estimate, tolerance = (cv2.estimateAffinePartial2D, 3.0) if rough else (cv2.estimateAffine2D, 0.7)
-    motions = []
+    motions: list[tuple[float, np.ndarray]] = []
     while len(here) >= FEWEST and len(motions) < 2:
         matrix, agree = estimate(here, there, ransacReprojThreshold=tolerance)
         if matrix is None or agree.sum() < FEWEST:

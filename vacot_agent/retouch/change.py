@@ -33,7 +33,9 @@ HOLE = 0.05  # of the changed area: a larger hole is a part of the picture that 
 
 def _threshold(scale: Scale, gap: np.ndarray, contrast: np.ndarray, calm: np.ndarray | None) -> np.ndarray:
     """It is set by the noise in the `calm` pixels. With none, it is the most lenient."""
-    chosen = np.flatnonzero(resized(calm.astype(np.float32), size_of(gap)) > 0.99) if calm is not None else np.empty(0)
+    chosen = (
+        np.flatnonzero(resized(calm.astype(np.float32), size_of(gap)) > 0.99) if calm is not None else np.empty(0, int)
+    )
     if not chosen.size:
         return scale.floor[1] + scale.slope[1] * contrast
     chosen = chosen[:: 1 + chosen.size // 10_000]

@@ -18,14 +18,14 @@ def _same_shape(one: Size, other: Size) -> bool:
     )
 
 
-def _allowance(mask: Image.Image) -> Image.Image:
+def _allowance(mask: Image.Image, name: str) -> Image.Image:
     """How far each pixel is marked, from 0 to 255."""
-    grey = mask.convert("L")
-    if mask.mode != "RGBA":
-        return grey
-    alpha = np.asarray(mask.getchannel("A"))
+    grey, alpha = mask.convert("L"), np.asarray(mask.convert("RGBA").getchannel("A"))
     painted = np.asarray(grey)[alpha >= 128]
     if painted.size == alpha.size:
+        sample = np.asarray(mask.convert("RGB").resize((64, 64), Image.Resampling.NEAREST))
+        if (np.ptp(sample, axis=-1) > 24).mean() > 0.1:  # most likely the picture itself, or one that lost its holes
+            raise RequestError(f"{name} is in colour: give one in black and white, or with transparent holes")
         return grey
     # White strokes on an empty layer mark themselves. Otherwise the holes are the marks, as in OpenAI's API.
     strokes = 0 < painted.size < alpha.size / 2 and painted.min() >= 240
@@ -40,7 +40,7 @@ def read_mask(source: ImageSource, size: Size) -> Image.Image:
         raise RequestError(
             f"{name} is {mask.width}x{mask.height}, and the picture is {size[0]}x{size[1]}: give it the same shape"
         )
-    allowed = _allowance(mask).resize(size, Image.Resampling.BILINEAR).point(lambda value: 255 * (value >= 128))
+    allowed = _allowance(mask, name).resize(size, Image.Resampling.BILINEAR).point(lambda value: 255 * (value >= 128))
     if not allowed.getbbox():
         raise RequestError(f"{name} allows no change: make it white, or transparent, where the picture may change")
     return allowed

@@ -11,7 +11,7 @@ Planes = np.ndarray  # (height, width, 3 or 4): the colours as seen on white, an
 
 def to_planes(image: Image.Image, alpha: bool) -> Planes:
     colours = np.asarray(image if image.mode == "RGB" else to_srgb(image))
-    return np.dstack([colours, image.convert("RGBA").getchannel("A")]) if alpha else colours
+    return np.dstack([colours, np.asarray(image.convert("RGBA"))[..., 3]]) if alpha else colours
 
 
 def to_image(planes: Planes) -> Image.Image:

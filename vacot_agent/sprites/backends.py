@@ -63,3 +63,6 @@ class Painter(Generator):
         if requested and tuple(requested) != SCENE_SIZE:
             raise RequestError(f"the painter cannot draw {requested[0]}x{requested[1]}: its size is {2 * SLOT}x{SLOT}")
         return SCENE_SIZE
+
+    def crop_size(self, shape: Size) -> None:
+        """It paints only whole scenes."""

@@ -108,7 +108,7 @@ def drifted(pixels: Pixels, rng: Random) -> Image.Image:
     pixels = 255 * cv2.pow(pixels.clip(0, 255) / 255, rng.uniform(0.97, 1.03))
     pixels = cv2.transform(pixels, np.column_stack([np.diag(rng.uniform(0.97, 1.03, 3)), rng.uniform(-4, 4, 3)]))
     pixels = cv2.GaussianBlur(pixels, (0, 0), rng.uniform(0.1, 0.8))
-    pixels += rng.uniform(0, 2.5) * rng.standard_normal(pixels.shape, np.float32)
+    pixels = pixels + rng.uniform(0, 2.5) * rng.standard_normal(pixels.shape, np.float32)
     file = io.BytesIO()
     to_image(pixels).save(file, "JPEG", quality=int(rng.integers(70, 96)))
     return Image.open(file).convert("RGB")
