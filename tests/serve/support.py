@@ -7,10 +7,9 @@ from contextlib import contextmanager
 from fastapi.testclient import TestClient
 
 from tests.fakes import HashPainter, ScriptedJudge, plain, swatch
-from vacot_agent.images import png_bytes
+from vacot_agent.images import data_url, png_bytes
 from vacot_agent.serve import create_app
 from vacot_agent.serve.listening import Server, listen, url_of
-from vacot_agent.serve.requests import data_url
 
 TOKEN = "a-token-for-the-tests"
 
@@ -24,7 +23,7 @@ REQUEST = {"prompt": "the thing in image_1", "images": [upload()], "seed": 1}
 
 def make_app(folder, script=(False, True), config=None, **options):
     options = {"generator": HashPainter(), "reasoner": ScriptedJudge(script)} | options
-    return create_app(plain() | (config or {}), folder, **options)
+    return create_app(plain() | {"subjects": folder.parent / "subjects"} | (config or {}), folder, **options)
 
 
 def client_of(app, **options):

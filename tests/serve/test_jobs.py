@@ -1,23 +1,11 @@
 import io
 import time
 
-import pytest
 from PIL import Image
 
 from tests.fakes import Fault, HashPainter, ScriptedJudge, snapshot
 from tests.serve.support import REQUEST, Gate, client_of, events_of, finish, make_app, settled, upload
 from vacot_agent.errors import ConfigError
-
-
-@pytest.fixture
-def folder(tmp_path):
-    return tmp_path / "server"
-
-
-@pytest.fixture
-def client(folder):
-    with client_of(make_app(folder)) as client:
-        yield client
 
 
 def answer(client, job, **reply):

@@ -21,7 +21,7 @@ from vacot_agent.runs.folder import new_run_dir
 from vacot_agent.transcript import Transcript
 
 
-class _Absent(Generator):
+class Absent(Generator):
     """Holds the generator's block, so that `resume` can later mend the picture with it."""
 
     def choose_size(self, requested: Size | None, shape: Size | None, references: int) -> Size:
@@ -36,7 +36,7 @@ class _Absent(Generator):
 def _judging_graph(config: Config) -> Graph:
     """Kept between calls, and its models with it."""
     loop = config.loop.model_copy(update={"max_edits": 0, "review": False})
-    nodes = Nodes(config.model_copy(update={"loop": loop}), _Absent(config.generator))
+    nodes = Nodes(config.model_copy(update={"loop": loop}), Absent(config.generator))
     builder = StateGraph(State, input_schema=InputState, output_schema=OutputState)
     builder.add_sequence([nodes.start, nodes.plan, nodes.generate, nodes.evaluate, nodes.stop])  # type: ignore[list-item,arg-type]
     builder.add_edge(START, "start")

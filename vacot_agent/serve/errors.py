@@ -4,6 +4,7 @@ import re
 
 from pydantic import BaseModel
 
+from vacot_agent.budget import BudgetSpent
 from vacot_agent.errors import BackendError, ConfigError, Refusal, RequestError, VacotError
 
 LONGEST = 400  # characters
@@ -55,6 +56,7 @@ _CODES: dict[type[Exception], str] = {  # the first that fits
     QueueFull: "queue_full",
     ConfigError: "unavailable",
     RequestError: "invalid_request",
+    BudgetSpent: "insufficient_quota",
     Refusal: "moderation_blocked",
     BackendError: "backend_error",
 }

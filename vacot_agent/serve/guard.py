@@ -37,8 +37,10 @@ def is_loopback(host: str) -> bool:
 
 
 def reply(error: Problem, headers: dict[str, str] | None = None) -> JSONResponse:
-    waiting = {"retry-after": "5"} if error.code == "queue_full" else {}
-    return JSONResponse({"error": error.model_dump()}, STATUSES[error.code], waiting | (headers or {}))
+    advice = {"queue_full": {"retry-after": "5"}, "insufficient_quota": {"x-should-retry": "false"}}
+    return JSONResponse(
+        {"error": error.model_dump()}, STATUSES[error.code], advice.get(error.code, {}) | (headers or {})
+    )
 
 
 def _is_local(request: HTTPConnection) -> bool:

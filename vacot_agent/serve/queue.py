@@ -29,6 +29,7 @@ CREATE INDEX IF NOT EXISTS jobs_by_status ON jobs (status, number);
 CREATE TABLE IF NOT EXISTS events (
     number INTEGER PRIMARY KEY AUTOINCREMENT, job TEXT, name TEXT, type TEXT, data TEXT, UNIQUE (job, name));
 CREATE TABLE IF NOT EXISTS totals (name TEXT PRIMARY KEY, value REAL);
+CREATE TABLE IF NOT EXISTS holds (name TEXT PRIMARY KEY, usage TEXT);
 PRAGMA user_version = {FORMAT};
 """
 
@@ -40,7 +41,7 @@ class Ticket(BaseModel):
     digest: str = ""  # of the request, where it came with an idempotency key
     loop: dict[str, Any] = {}
     review: list[str] = []
-    first_round: int = 0  # the earlier ones are those of the job that it refines
+    first_round: int = 0  # the earlier ones are those of the job that it refines, or the picture that it edits
     questions: int = 0
     crashes: int = 0  # how often a process died while it had this job
     cancelling: bool = False
@@ -188,6 +189,14 @@ class Queue:
 
     def counts(self) -> dict[str, int]:
         return dict(self.db.execute("SELECT status, count(*) FROM jobs GROUP BY status").fetchall())
+
+    def count(self, **amounts: float) -> None:
+        """Add to the folder's running totals, which removing a job leaves as they are."""
+        query = "INSERT INTO totals VALUES (?, ?) ON CONFLICT (name) DO UPDATE SET value = value + excluded.value"
+        self.db.executemany(query, [pair for pair in amounts.items() if pair[1]])
+
+    def totals(self) -> dict[str, float]:
+        return dict(self.db.execute("SELECT name, value FROM totals").fetchall())
 
     def history(
         self, limit: int = 50, before: int | None = None, search: str = "", attention: bool = False, **equal: str | None

@@ -8,12 +8,13 @@ from contextlib import suppress
 from typing import Annotated, Any, Literal
 
 from PIL import Image
-from pydantic import Field, PlainSerializer, PlainValidator, WithJsonSchema
+from pydantic import Discriminator, Field, PlainSerializer, PlainValidator, Tag, WithJsonSchema
 
 from vacot_agent.checklist import Item
-from vacot_agent.images import FORMATS
+from vacot_agent.images import FORMATS, data_url
 from vacot_agent.runs.request import MAX_ITEMS, MAX_REFERENCES, Prompt
 from vacot_agent.settings import Settings
+from vacot_agent.subjects.library import MAX_NAME, MAX_PHOTOS, Kind, Notes
 
 MAX_FILE = 50 * 2**20  # bytes in one picture, as OpenAI allows
 MAX_UPLOAD_PIXELS = 64_000_000  # a small file can unpack to gigabytes; a JPEG is decoded at a reduced size instead
@@ -46,15 +47,16 @@ def read_upload(value: Any) -> bytes:
     return value
 
 
-def data_url(data: bytes, media_type: str = "image/png") -> str:
-    return f"data:{media_type};base64,{base64.b64encode(data).decode()}"
-
-
 Upload = Annotated[
     bytes,
     PlainValidator(read_upload),
-    PlainSerializer(data_url, when_used="json"),
+    PlainSerializer(lambda file: data_url(file), when_used="json"),
     WithJsonSchema({"type": "string", "pattern": _DATA_URL, "description": "A picture, as a base64 data URL."}),
+]
+References = Annotated[
+    Annotated[list[Upload], Field(max_length=MAX_REFERENCES), Tag("[listed]")]
+    | Annotated[dict[str, Upload], Field(max_length=MAX_REFERENCES), Tag("[named]")],
+    Discriminator(lambda images: "[named]" if isinstance(images, dict) else "[listed]"),
 ]
 Items = Annotated[list[Item], Field(max_length=MAX_ITEMS)]
 Whole = Annotated[int, Field(strict=True, ge=0)]
@@ -76,7 +78,7 @@ class LoopSettings(Settings):
 
 class _Judged(Settings):
     prompt: Prompt = Field(description="Names the references `image_1`, `image_2`... and subjects `@name`.")
-    images: list[Upload] = Field([], max_length=MAX_REFERENCES, description="The references.")
+    images: References = Field([], description="The references. As an object, each key is an `@name` for this job.")
     checklist: Items | None = Field(None, description="Your own items, in place of planning.")
 
 
@@ -88,6 +90,7 @@ class Make(_Judged):
     seed: Annotated[Whole, Field(lt=2**63)] | None = None
     start_image: Upload | None = Field(None, description="A first image to check and repair.")
     mask: Upload | None = Field(None, description="White or transparent where `start_image` may change.")
+    edit: Prompt | None = Field(None, description="An edit to make to `start_image`, even if it passes every check.")
     loop: LoopSettings = LoopSettings()
     review: list[Literal["checklist", "rounds"]] | None = Field(
         None, max_length=2, description="Where the job waits for your answer. Left out, the server's config decides."
@@ -127,8 +130,8 @@ class Answer(Settings):
 
 
 class NewSubject(Settings):
-    name: str = Field(min_length=1, max_length=64)
-    photos: list[Upload] = Field(min_length=1, max_length=MAX_REFERENCES)
-    kind: Literal["subject", "style", "scene"] = "subject"
-    notes: str = Field("", max_length=2000, description="What must be kept.")
+    name: str = Field(min_length=1, max_length=MAX_NAME)
+    photos: list[Upload] = Field(min_length=1, max_length=MAX_PHOTOS)
+    kind: Kind = "subject"
+    notes: Notes = Field("", description="What must be kept.")
     replace: Switch = False

@@ -7,15 +7,17 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from fastapi import FastAPI, Request, Response
+from fastapi import Depends, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
+from fastapi.security import HTTPBearer
+from fastapi_offline import FastAPIOffline
 from starlette.exceptions import HTTPException
 
 from vacot_agent.config import ConfigSource
 from vacot_agent.errors import VacotError
 from vacot_agent.serve.errors import STATUSES, ErrorReply, problem, problem_of
 from vacot_agent.serve.guard import MAX_BODY, Guard, reply
-from vacot_agent.serve.routes import jobs
+from vacot_agent.serve.routes import jobs, openai, status, subjects
 from vacot_agent.serve.service import Service
 
 
@@ -52,19 +54,23 @@ def create_app(
     from vacot_agent.serve.app import router as pages  # which imports this package
 
     failure = {"model": ErrorReply, "description": "What went wrong, in one line."}
-    app = FastAPI(
+    app = FastAPIOffline(  # whose /docs loads nothing from the network
         title="vacot",
         summary="Images that keep who and what is in the reference photos, each checked before it is returned.",
         version=version("vacot-agent"),
         lifespan=_lifespan,
-        docs_url=None,  # FastAPI's own pages load their scripts from the network
         redoc_url=None,
+        swagger_ui_parameters={"validatorUrl": None},
         responses={"4XX": failure, "5XX": failure},
         generate_unique_id_function=lambda route: route.name,
         exception_handlers=dict.fromkeys([VacotError, RequestValidationError, HTTPException, Exception], _explain),
     )
     app.state.service = Service(config, folder, **options)
-    for router in (jobs.router, pages):
-        app.include_router(router)
+    app.state.metrics = status.Metrics(app.state.service)
+    described = [Depends(HTTPBearer(auto_error=False))] if token else []  # for the spec: the guard does the checking
+    for routes in (jobs, subjects, openai, status):
+        app.include_router(routes.router, dependencies=described)
+    app.include_router(pages)
     app.add_middleware(Guard, token=token, max_body=max_body)
+    app.add_middleware(app.state.metrics.timing)
     return app

@@ -12,22 +12,26 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
-from vacot_agent import graphs
+from filelock import FileLock
+
+from vacot_agent.backends.events import Usage
 from vacot_agent.backends.protocols import Generator, Reasoner
-from vacot_agent.checklist import freeze_checklist
+from vacot_agent.budget import Budget
 from vacot_agent.config import ConfigSource, load_config, make_backends
 from vacot_agent.errors import RequestError
 from vacot_agent.files import check_folder
-from vacot_agent.graphs.review import edit_decision
-from vacot_agent.runs.folder import CHECKLIST, DECISION, REVIEWED, RunFolder
-from vacot_agent.runs.records import Decision
+from vacot_agent.graphs import branch, reopen
+from vacot_agent.runs.folder import RunFolder
+from vacot_agent.serve.answers import as_written, record_answer, record_edit
 from vacot_agent.serve.errors import Conflict, NotFound
+from vacot_agent.serve.ledger import Ledger
 from vacot_agent.serve.queue import DATABASE, Queue, Ticket
-from vacot_agent.serve.requests import Answer, Check, JobRequest, Make, Refine
+from vacot_agent.serve.requests import Answer, Check, JobRequest, Make, NewSubject, Refine
 from vacot_agent.serve.setups import Setups
 from vacot_agent.serve.tasks import Tasks
-from vacot_agent.serve.views import ENDED, Event, Job, JobSummary, Question
+from vacot_agent.serve.views import ENDED, Event, Job, JobSummary
 from vacot_agent.serve.worker import POLL, Worker, break_off
+from vacot_agent.subjects.library import Library, Subject, key_of, no_such_subject
 
 MAX_QUEUE = 256
 PICTURE = re.compile(r"(inputs/|rounds/\d{1,4}/)?\w{1,80}\.png", re.ASCII)
@@ -37,7 +41,8 @@ SETTLED = (*ENDED, "waiting")
 class Service:
     """The backends, made once, and a queue of jobs in `folder`. Several processes may each have one on one folder.
 
-    Jobs are worked between `start` and `close`, or inside a `with` block.
+    Jobs are worked between `start` and `close`, or inside a `with` block. `budget` is for all that the folder has
+    ever spent, and `generator` and `reasoner` pay from it wherever they are used.
     """
 
     def __init__(
@@ -49,11 +54,15 @@ class Service:
         reasoner: Reasoner | None = None,
         workers: int = 1,
         max_queue: int = MAX_QUEUE,
+        budget: Budget | None = None,
     ) -> None:
         self.config, self.folder = load_config(config), Path(folder).expanduser().resolve()
-        self.generator, self.reasoner = make_backends(self.config, generator, reasoner)
+        backends = make_backends(self.config, generator, reasoner)
         check_folder(self.folder, DATABASE, "the server")
         self.queue = Queue(self.folder, max_queue)
+        self.purse = Ledger(budget or Budget(), self.queue)
+        self.generator, self.reasoner = self.purse.guard(*backends)
+        self.library = Library(self.config.subjects)
         self.setups = Setups(self.config, self.generator, self.reasoner)
         self.closing = threading.Event()
         self.tasks = Tasks(self.folder / "tasks", self.closing)
@@ -89,6 +98,8 @@ class Service:
         if earlier := self.queue.earlier(key, digest):
             return self.job(earlier.job.id)
         self.queue.check_room()
+        if not isinstance(request, Check):
+            self.purse.check(Usage(images=1))
         job = JobSummary(id=secrets.token_hex(8), kind=request.kind, status="queued", created=time.time(), prompt="")
         ticket, added = Ticket(job=job, digest=digest), None
         try:
@@ -106,14 +117,20 @@ class Service:
             ticket.loop = request.loop.model_dump(exclude_none=True)
         if isinstance(request, Refine):
             return self._branch(request, ticket)
-        given = {key: value for key, value in request if key not in ("kind", "loop", "review")}
+        given = {key: value for key, value in request if key not in ("kind", "loop", "review", "edit")}
+        given["checklist"] = request.checklist and as_written(request.checklist)
         if isinstance(request, Make):
             default = ["checklist", "rounds"] if self.config.loop.review else []
             ticket.review = list(default if request.review is None else request.review)
         else:
             given["start_image"] = given.pop("image")
-        self.setups.get(request.kind, ticket.loop, "rounds" in ticket.review).open(given, run_dir)
+        run = self.setups.get(request.kind, ticket.loop, "rounds" in ticket.review).open(given, run_dir)
         ticket.job.prompt = request.prompt
+        if isinstance(request, Make) and request.edit:
+            if not run.request.start_image:
+                raise RequestError("an edit needs a start_image: to edit an earlier job, use the kind `refine`")
+            record_edit(run, 0, run.request.start_image, request.edit, request.mask)
+            ticket.job.edit, ticket.first_round = request.edit, 1
 
     def _branch(self, request: Refine, ticket: Ticket) -> None:
         parent, source = self.queue.get(request.job), self.run(request.job)
@@ -123,10 +140,10 @@ class Service:
             raise RequestError(f"that job's rounds are 0 to {rounds - 1}" if rounds else "that job has no image yet")
         ticket.loop = parent.loop | ticket.loop
         setup = self.setups.get("refine", ticket.loop)
-        run = RunFolder.open(graphs.branch(source.path, index, to=self.queue.run_dir(ticket.job.id)))
+        run = RunFolder.open(branch(source.path, index, to=self.queue.run_dir(ticket.job.id)))
         run.save_config(setup.stored)
         ticket.first_round = len(run.rounds())
-        graphs.reopen(run.path, request.edit, generator=self.generator, reasoner=self.reasoner, mask=request.mask)
+        reopen(run.path, request.edit, generator=self.generator, reasoner=self.reasoner, mask=request.mask)
         origin = {"prompt": parent.job.prompt, "edit": request.edit, "parent": request.job, "parent_round": index}
         ticket.job = ticket.job.model_copy(update=origin)
 
@@ -152,7 +169,7 @@ class Service:
             question = ticket.job.question
             if question is None or answer.question not in (None, question.number):
                 raise Conflict("the job is not waiting for that answer")
-            (_answer_plan if question.review == "checklist" else _answer_round)(self.run(job), question, answer)
+            record_answer(self.run(job), question, answer)
             ticket.job.status, ticket.job.question = "queued", None
         return self.job(job)
 
@@ -177,6 +194,17 @@ class Service:
     def delete(self, job: str) -> None:
         self.queue.remove(job)
         shutil.rmtree(self.queue.run_dir(job), ignore_errors=True)
+
+    def add_subject(self, new: NewSubject) -> Subject:
+        with self._decoding, FileLock(self.folder / ".subjects"):
+            if not new.replace and key_of(new.name) in self.library.names():
+                raise Conflict(f"there is already a subject named {key_of(new.name)}: remove it, or ask to replace it")
+            return self.library.add(**dict(new))
+
+    def subject(self, name: str) -> Subject:
+        if key_of(name) not in (names := self.library.names()):
+            raise NotFound(no_such_subject(name, names))
+        return self.library.get(name)
 
     def wait(self, job: str, timeout: float = float("inf")) -> Job:
         """The job, once it has ended or asks a question, or as it is after `timeout` seconds."""
@@ -222,25 +250,3 @@ class Service:
                     await asyncio.wait_for(changed.wait(), POLL)
                 changed.clear()
                 yield
-
-
-def _answer_plan(run: RunFolder, question: Question, answer: Answer) -> None:
-    if answer.action != "accept" or answer.instruction or answer.mask:
-        raise RequestError("the job asks about its checklist: accept it, send your own `checklist`, or cancel the job")
-    items = [check.item for check in question.checks] if answer.checklist is None else answer.checklist
-    checklist = freeze_checklist(items, len(run.request.images))
-    for name in (CHECKLIST, REVIEWED):  # a graph that asks nothing more reads the first
-        run.write(name, checklist)
-
-
-def _answer_round(run: RunFolder, question: Question, answer: Answer) -> None:
-    edits = answer.action == "edit"
-    if answer.checklist is not None or edits != bool(answer.instruction) or (answer.mask and not edits):
-        raise RequestError("the job asks about a round: answer `accept`, `stop`, or `edit` with an `instruction`")
-    decision, mask = Decision(action=answer.action), None
-    if edits:
-        reply = {"instruction": answer.instruction, "mask": answer.mask}
-        decision, mask = edit_decision(reply, run, run.rounds()[-1].image)
-    if mask and decision.mask:
-        run.save_image(decision.mask, mask)
-    run.write(DECISION.format(question.round), decision)

@@ -12,7 +12,7 @@ from vacot_agent.backends.protocols import Backend, Generator, Reasoner
 from vacot_agent.config import Config, make_backend
 from vacot_agent.errors import ConfigError
 from vacot_agent.graphs import build_graph
-from vacot_agent.graphs.checking import _Absent
+from vacot_agent.graphs.checking import Absent
 from vacot_agent.graphs.compiled import Graph
 from vacot_agent.graphs.judge import Judge, judging_config
 from vacot_agent.graphs.start import open_run, stored_config
@@ -67,8 +67,8 @@ class Setups:
         block = config.reasoner or config.generator
         if obstacle(reasoner):
             block = judging_config().reasoner or block
-            reasoner = make_backend("reasoner", block)
-        return Setup(config.model_copy(update={"reasoner": block}), _Absent(config.generator), reasoner)
+            reasoner = make_backend("reasoner", block)  # which costs nothing
+        return Setup(config.model_copy(update={"reasoner": block}), Absent(config.generator), reasoner)
 
     def get(self, kind: str, loop: dict[str, Any], review: bool = False) -> Setup:
         base, changes = (self.judging, {"max_edits": 0}) if kind == "check" else (self._drawing, loop)

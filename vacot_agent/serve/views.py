@@ -102,6 +102,7 @@ class Job(JobSummary):
     size: tuple[int, int] | None
     seed: int | None
     references: list[str]
+    subjects: dict[str, list[int]] = Field(description="The references of each `@name`, counted from 1.")
     checks: list[CheckView] = Field(description="The checklist, with the verdicts on `image` once there is one.")
     rounds: list[RoundView]
     ending: str | None = Field(description="`stop_reason` in words.")
@@ -121,6 +122,7 @@ class Job(JobSummary):
             size=request.size,
             seed=request.seed,
             references=[file_url(job, name) for name in request.images],
+            subjects={part.name: part.images for part in request.cast},
             checks=shown.checks if shown else check_views(run.checklist or []),
             rounds=rounds,
             ending=result and result.ending,

@@ -2,13 +2,14 @@
 
 import logging
 import threading
+import time
 from collections.abc import Mapping
 from concurrent.futures import wait
 from contextlib import suppress
 from typing import Any
 
 from vacot_agent.backends.stopping import Stop, StoppingPool, check_stopped
-from vacot_agent.errors import BackendError, Halted, RequestError, VacotError
+from vacot_agent.errors import BackendError, Halted, Refusal, RequestError, VacotError
 from vacot_agent.runs.folder import RESULT, REVIEWED, RunFolder
 from vacot_agent.runs.records import Result, kept_round
 from vacot_agent.serve.errors import problem_of, safe_line
@@ -44,7 +45,7 @@ class Worker(threading.Thread):
     def _supervise(self, ticket: Ticket, pool: StoppingPool) -> None:
         """The run goes on in the pool's thread, while this one looks out for a reason to stop it."""
         pool.stop = stop = Stop(ticket.cancelling)
-        running = pool.submit(self._advance, ticket)
+        began, running = time.monotonic(), pool.submit(self._advance, ticket)
         try:
             while not wait([running], POLL / 4).done:
                 stop.requested = self._must_stop(ticket)
@@ -53,28 +54,27 @@ class Worker(threading.Thread):
         error = running.exception()
         if error and not isinstance(error, VacotError):
             log.error("job %s failed", ticket.job.id, exc_info=error)
+        run = RunFolder(self.queue.run_dir(ticket.job.id))
         stopped = isinstance(error, Halted) and self._must_stop(ticket)
         with self.queue.changing(ticket.job.id) as ticket:
+            self.queue.count(seconds=time.monotonic() - began)
             question = None if error else running.result()
             if ticket.cancelling and (stopped or question):
-                self._end(ticket, {"status": "cancelled"})
+                break_off(ticket, run, {"status": "cancelled"})
             elif stopped:
                 ticket.job.status = "queued"
             elif error:
-                self._end(ticket, {"status": "failed", "error": problem_of(error)})
+                break_off(ticket, run, {"status": "failed", "error": problem_of(error)})
             elif question:
                 ticket.job.status, ticket.job.question = "waiting", _question(ticket, question)
                 ticket.questions += 1
             else:
-                result = RunFolder(self.queue.run_dir(ticket.job.id)).read(RESULT, Result)
+                result = run.read(RESULT, Result)
                 made = outcome(ticket.job.id, result.best)
                 ticket.job = ticket.job.model_copy(update={"status": "done", "stop_reason": result.stop_reason, **made})
 
     def _must_stop(self, ticket: Ticket) -> bool:
         return self.closing.is_set() or self.queue.get(ticket.job.id).cancelling
-
-    def _end(self, ticket: Ticket, changes: dict[str, Any]) -> None:
-        break_off(ticket, RunFolder(self.queue.run_dir(ticket.job.id)), changes)
 
     def _advance(self, ticket: Ticket) -> Mapping[str, Any] | None:
         """Run the graph until it ends, or until it asks something that a person is to answer."""
@@ -91,6 +91,8 @@ class Worker(threading.Thread):
         if question and question["review"] == "checklist" and "checklist" not in ticket.review:
             run.write(REVIEWED, question["checklist"])
             question = self._stream(ticket, run, setup.graph)
+        if not question and (result := run.read(RESULT, Result)) and len(result.rounds) <= ticket.first_round:
+            raise Refusal(result.refusal or "the edit was not made: ask for it again, as a new job")
         return question
 
     def _stream(self, ticket: Ticket, run: RunFolder, graph: Any) -> Mapping[str, Any] | None:
@@ -109,15 +111,18 @@ class Worker(threading.Thread):
 
     def _tell(self, ticket: Ticket, run: RunFolder, node: str, state: dict[str, Any]) -> None:
         job, rounds = ticket.job.id, state["rounds"]
-        if node in ("plan", "review_plan") and not ticket.first_round:
+        if node in ("plan", "review_plan") and ticket.job.kind != "refine":
             name = "reviewed plan" if "checklist" in ticket.review and run.has(REVIEWED) else "plan"
             self.queue.emit(job, name, "plan", {"checks": check_views(run.checklist or [])})
         elif node == "evaluate" and rounds and rounds[-1].index >= ticket.first_round:
+            self._show(job, rounds[-1].index, [each.image for each in (rounds[-1], *rounds[-1].others)])
             self.queue.emit(job, f"verdict {rounds[-1].index}", "verdict", RoundView.of(job, rounds[-1]))
         elif state.get("draft") and len(rounds) >= ticket.first_round:
-            for name in filter(run.has, state["draft"].images):
-                data = {"round": len(rounds), "image": file_url(job, name)}
-                self.queue.emit(job, f"image {len(rounds)} {name}", "image", data)
+            self._show(job, len(rounds), list(filter(run.has, state["draft"].images)))  # an edit may await its blend
+
+    def _show(self, job: str, round: int, images: list[str]) -> None:
+        for name in images:
+            self.queue.emit(job, f"image {round} {name}", "image", {"round": round, "image": file_url(job, name)})
 
 
 def break_off(ticket: Ticket, run: RunFolder, changes: dict[str, Any]) -> None:

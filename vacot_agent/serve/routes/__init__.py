@@ -5,7 +5,7 @@ from typing import Annotated
 
 from fastapi import Depends, Query, Request, Response
 
-from vacot_agent.images import load_image
+from vacot_agent.images import load_image, png_bytes
 from vacot_agent.runs.pages import thumbnail
 from vacot_agent.serve.service import Service
 
@@ -26,6 +26,7 @@ def picture(request: Request, path: Path, side: int | None = None) -> Response:
     if request.headers.get("if-none-match") == headers["etag"]:
         return Response(status_code=304, headers=headers)
     if side is None:
-        return Response(path.read_bytes(), headers=headers, media_type=f"image/{path.suffix[1:]}")
+        file = path.read_bytes() if path.suffix == ".png" else png_bytes(load_image(path))  # a photo put in by hand
+        return Response(file, headers=headers, media_type="image/png")
     small = thumbnail(load_image(path, None), side)
     return Response(small.data, headers=headers, media_type=f"image/{small.format}")
