@@ -2,7 +2,6 @@
 identity:
   detector: IDEA-Research/grounding-dino-tiny
   embedder: facebook/dinov2-small
-  fail_below: 0.5  # for loop.verify; measured for this embedder only
 style:
   model: tomg-group-umd/CSD-ViT-L
 clip:

@@ -1,9 +1,8 @@
-# The models behind the figures in docs/rewards.md: under 1 GB, and usable on a CPU.
+# `auto` with CLIP for the prompt, and DETR to pick a named subject out of a reference. Under 1 GB, and usable on a CPU.
 # DETR knows only the 80 COCO classes by name. Style items are not scored.
 identity:
   detector: facebook/detr-resnet-50
   embedder: facebook/dinov2-small
-  fail_below: 0.5  # for loop.verify; measured for this embedder only
 style:
   weight: 0
 clip:

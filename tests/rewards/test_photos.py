@@ -45,7 +45,8 @@ def test_a_subject_among_others_beats_its_look_alike_and_its_pasted_reference(ph
     images = [collage(photos, "wolf_plushie", tile, 0, seed=0) for tile in tiles]
     scores = reward.score(request([reference], "the plushie in image_1"), images)  # a name that DETR lacks
     same, look_alike, pasted = (score.items[0] for score in scores)
-    assert same.value > max(look_alike.value, pasted.value, reward.recipe.identity.fail_below)
+    assert same.value > max(look_alike.value, pasted.value, 0.5)
+    assert pasted.value > 0.5 > look_alike.value
     assert pasted.similarity > same.similarity
 
 

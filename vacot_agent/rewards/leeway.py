@@ -3,6 +3,9 @@
 import re
 from dataclasses import dataclass
 
+import numpy as np
+from PIL.Image import Image
+
 from vacot_agent.checklist import WHOLE_IMAGE, Item
 from vacot_agent.rewards.labels import COLOUR, UNNAMED, any_word, head_noun, is_worn
 from vacot_agent.transcript import Transcript
@@ -29,11 +32,11 @@ class Leeway:
     colour: bool  # its colours may change
     form: bool  # so may its shape, its material or its medium: a poor likeness proves nothing
     face: bool  # a person's face may change
-    light: bool  # the scene's light may tint it
+    light: bool  # the scene's light may tint it, or the whole picture is grey
     doubt: bool  # the words leave open what is to be compared, so no failure is sure
 
 
-def leeway(item: Item, transcript: Transcript) -> Leeway:
+def leeway(item: Item, transcript: Transcript, image: Image) -> Leeway:
     changes, subject, target = item.changes.lower(), item.subject.lower(), item.target.lower()
     prompt = transcript.prompt.lower()
     for each in transcript.checklist:  # "the cartoon cat in image_1" is a cartoon already
@@ -47,9 +50,13 @@ def leeway(item: Item, transcript: Transcript) -> Leeway:
         colour=restyled or bool(repainted) or _has_words(asked),
         form=restyled or _has_words(_SHADE.sub("", asked)),
         face=restyled or bool(_FACE.search(changes)),
-        light=bool(_LIGHT.search(prompt)),
+        light=bool(_LIGHT.search(prompt)) or _is_grey(image),
         doubt=renamed or subject == UNNAMED or is_worn(subject),
     )
+
+
+def _is_grey(image: Image) -> bool:
+    return bool(np.ptp(np.asarray(image.convert("RGB").resize((32, 32))), axis=-1).max() < 8)
 
 
 def _has_words(text: str) -> bool:

@@ -39,8 +39,8 @@ class Search:
         """The free region that holds most of the subject and stands out from what is around it. It may be empty."""
         levels = np.linspace(np.quantile(self.heat, 0.2), self.heat.max(), LEVELS)[2:-1]
         regions = (region for level in levels for region in _parts(free & (self.heat >= level)))
-        region = ndimage.binary_fill_holes(max(regions, key=self._merit, default=np.zeros_like(free))) & free
-        return self._one_object(self._one_object(region))
+        region = ndimage.binary_fill_holes(max(regions, key=self._merit, default=np.zeros_like(free)))
+        return self._one_object(self._one_object(region & free)) & free
 
     def speck(self, free: Mask) -> Mask | None:
         """The free spot that looks most like the subject from afar, if it is small."""

@@ -72,7 +72,7 @@ class SubjectMatcher:
         found = find_subjects([list(views[item].values()) for item in sought], image, self.describe) if sought else []
         likenesses, scores = dict(zip(sought, found, strict=True)), []
         for item, face in faces.items():
-            free = leeway(item, transcript)
+            free = leeway(item, transcript, image)
             if face.value is not None:
                 score = self._penalise(_by_face(item, face, free), transcript, image)
             elif item not in likenesses:
@@ -195,8 +195,8 @@ def _by_face(item: Item, face: FaceMatch, free: Leeway) -> ItemScore:
 
 def _faceless(score: ItemScore, face: FaceMatch) -> ItemScore:
     """Looks tell only whether someone is there: a stranger in the same pose matches, and other clothes do not."""
-    if score.status == "missing":
+    if score.value is None or score.status == "missing":
         return score
-    return score.model_copy(
-        update={"finding": Finding(reason=f"a person is known only by the face, and {face.reason}")}
-    )
+    finding = Finding(reason=f"a person is known only by the face, and {face.reason}")
+    value = score.value / 2 if face.status == "no_face_in_image" else score.value  # hiding a face must not pay
+    return score.model_copy(update={"finding": finding, "value": value})
