@@ -148,7 +148,7 @@ def test_two_subjects_of_one_photo_cannot_be_told_apart_without_a_detector():
 @needs_data
 def test_another_view_passes_and_one_dog_does_not_stand_for_two():
     dogs = request([photo("dog/00"), photo("dog2/01")], "the dog in image_1", "the dog in image_2")
-    corgi, chow = measure(dogs, photo("dog/03"))[:2]
+    corgi, chow = measure(dogs, photo("dog/02"))[:2]
     assert (outcome(corgi), outcome(chow), place(chow)) == ("pass", "fail!", None)
 
 

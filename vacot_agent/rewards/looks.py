@@ -15,7 +15,7 @@ from vacot_agent.rewards.references import Subject, detail_match
 
 PICTURE = 28  # patches to a side
 # A logistic regression for DINOv2-small. docs/rewards.md says what it was fitted to.
-DETAIL, COLOUR, BIAS = 10.7, 7.8, 3.8
+DETAIL, SAMENESS, COLOUR, BIAS = 11.6, 5.0, 8.9, 7.9
 USUAL_COLOUR = 0.15  # the distance between two photos of one subject, used where colour may change
 OTHER_COLOUR = 0.35  # from this distance no likeness of form makes up for the colour
 ABSENT_BELOW = 0.56  # a `kind` this poor is nothing of the subject's kind
@@ -28,12 +28,13 @@ class Likeness:
     found: CloseUp
     kind: float  # the cosine between the patches that correspond best
     detail: float  # how well the subject's details are matched, less how well they match themselves
+    sameness: float  # how alike the subject's own patches are: all leather is easier to match than a robot
     colour: float  # the mean distance in colour between matched patches
 
     def similarity(self, colour: bool = True) -> float:
-        """From 0 to 1. At 0.5 the right subject and a wrong one are equally likely."""
+        """From 0 to 1. It passes from 0.5."""
         distance = self.colour if colour else USUAL_COLOUR
-        evidence = DETAIL * self.detail - COLOUR * distance + BIAS
+        evidence = DETAIL * self.detail - SAMENESS * self.sameness - COLOUR * distance + BIAS
         return float(expit(min(evidence, 2 * COLOUR * (OTHER_COLOUR - distance))))
 
 
@@ -43,6 +44,7 @@ def compare(subject: Subject, found: CloseUp) -> Likeness:
         found=found,
         kind=(_best_quarter(cosines.max(0)) + _best_quarter(cosines.max(1))) / 2,
         detail=detail_match(subject.close, subject.common, found.features) - subject.steadiness,
+        sameness=float(np.linalg.norm(subject.close.weights @ subject.close.features)),
         colour=_colour_distance(subject.close, found, cosines),
     )
 

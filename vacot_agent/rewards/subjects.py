@@ -40,8 +40,7 @@ class SubjectMatcher:
 
     def score(self, items: Sequence[Item], transcript: Transcript, images: Sequence[Image]) -> list[list[ItemScore]]:
         """Per image, one score per item."""
-        views = {item: self._views(item, items, transcript.references) for item in items}
-        return [self._score_image(views, transcript, image) for image in images]
+        return [self._score_image(items, transcript, image) for image in images]
 
     def _views(self, item: Item, items: Sequence[Item], references: Sequence[Image]) -> Views:
         views = {}
@@ -66,9 +65,10 @@ class SubjectMatcher:
             return read_subject(reference, self.describe, intersection(within(box, (-0.1, -0.1, 1.1, 1.1)), WHOLE))
         return main if named else None
 
-    def _score_image(self, views: dict[Item, Views], transcript: Transcript, image: Image) -> list[ItemScore]:
-        faces = dict(zip(views, self.people.compare(list(views), transcript, image), strict=True))
-        sought = [item for item in views if views[item] and faces[item].value is None]
+    def _score_image(self, items: Sequence[Item], transcript: Transcript, image: Image) -> list[ItemScore]:
+        faces = dict(zip(items, self.people.compare(items, transcript, image), strict=True))
+        views = {item: self._views(item, items, transcript.references) for item in items if faces[item].value is None}
+        sought = [item for item in views if views[item]]
         found = find_subjects([list(views[item].values()) for item in sought], image, self.describe) if sought else []
         likenesses, scores = dict(zip(sought, found, strict=True)), []
         for item, face in faces.items():
