@@ -40,8 +40,7 @@ class SubjectMatcher:
 
     def score(self, items: Sequence[Item], transcript: Transcript, images: Sequence[Image]) -> list[list[ItemScore]]:
         """Per image, one score per item."""
-        views = {item: self._views(item, items, transcript.references) for item in items}
-        return [self._score_image(views, transcript, image) for image in images]
+        return [self._score_image(items, transcript, image) for image in images]
 
     def _views(self, item: Item, items: Sequence[Item], references: Sequence[Image]) -> Views:
         views = {}
@@ -66,13 +65,14 @@ class SubjectMatcher:
             return read_subject(reference, self.describe, intersection(within(box, (-0.1, -0.1, 1.1, 1.1)), WHOLE))
         return main if named else None
 
-    def _score_image(self, views: dict[Item, Views], transcript: Transcript, image: Image) -> list[ItemScore]:
-        faces = dict(zip(views, self.people.compare(list(views), transcript, image), strict=True))
-        sought = [item for item in views if views[item] and faces[item].value is None]
+    def _score_image(self, items: Sequence[Item], transcript: Transcript, image: Image) -> list[ItemScore]:
+        faces = dict(zip(items, self.people.compare(items, transcript, image), strict=True))
+        views = {item: self._views(item, items, transcript.references) for item in items if faces[item].value is None}
+        sought = [item for item in views if views[item]]
         found = find_subjects([list(views[item].values()) for item in sought], image, self.describe) if sought else []
         likenesses, scores = dict(zip(sought, found, strict=True)), []
         for item, face in faces.items():
-            free = leeway(item, transcript)
+            free = leeway(item, transcript, image)
             if face.value is not None:
                 score = self._penalise(_by_face(item, face, free), transcript, image)
             elif item not in likenesses:
@@ -195,8 +195,8 @@ def _by_face(item: Item, face: FaceMatch, free: Leeway) -> ItemScore:
 
 def _faceless(score: ItemScore, face: FaceMatch) -> ItemScore:
     """Looks tell only whether someone is there: a stranger in the same pose matches, and other clothes do not."""
-    if score.status == "missing":
+    if score.value is None or score.status == "missing":
         return score
-    return score.model_copy(
-        update={"finding": Finding(reason=f"a person is known only by the face, and {face.reason}")}
-    )
+    finding = Finding(reason=f"a person is known only by the face, and {face.reason}")
+    value = score.value / 2 if face.status == "no_face_in_image" else score.value  # hiding a face must not pay
+    return score.model_copy(update={"finding": finding, "value": value})
