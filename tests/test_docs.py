@@ -36,6 +36,8 @@ LEFT_OUT = {
     ("docs/benchmarks.md", "python "): "the official scorers, which are other projects'",
     ("docs/vllm.md", "pip install|reasoner:"): "needs vLLM and a GPU; tests/vllm runs the engine on a CPU",
     ("docs/graph.md", "graph LR|run.json"): "a diagram, and a folder's listing",
+    ("docs/tools.md", "{|NOT RIGHT"): "a client's settings and a reply; tests/serve/test_tools.py runs the servers",
+    ("docs/scaling.md", "pip install|clients "): "run by tests/serve/test_ray.py, and a diagram",
     ("docs/training.md", "records "): "a diagram",
     ("docs/paper.md", r"vacot8|omnicontext|prompts=|ours="): "run by tests/benchmarks/test_paper.py",
     ("docs/judges.md", 'vacot eval judge|{"image"'): "run by tests/benchmarks/test_judge.py",

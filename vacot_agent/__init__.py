@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from vacot_agent.errors import BackendError, ConfigError, RequestError, VacotError
     from vacot_agent.graphs import build_graph, check, make_checkpointer, resume
     from vacot_agent.images import load_image
+    from vacot_agent.serve.tools.langchain import image_tools
 
 # Lazy, so that `vacot --help` does not wait for LangGraph.
 _MODULES = {
@@ -17,6 +18,7 @@ _MODULES = {
     "errors": ["BackendError", "ConfigError", "RequestError", "VacotError"],
     "graphs": ["build_graph", "check", "make_checkpointer", "resume"],
     "images": ["load_image"],
+    "serve.tools.langchain": ["image_tools"],
 }
 
 __all__ = [
@@ -31,6 +33,7 @@ __all__ = [
     "Verdict",
     "build_graph",
     "check",
+    "image_tools",
     "load_config",
     "load_image",
     "make_checkpointer",

@@ -13,6 +13,7 @@ from vacot_agent.cli import (
     eval,
     eval_blend,
     eval_sprites,
+    mcp,
     report,
     run,
     score,
@@ -37,6 +38,7 @@ app.command()(check.check)
 app.command()(report.report)
 app.command()(batch.batch)
 app.command()(serve.serve)
+app.command()(mcp.mcp)
 app.command()(run.graph)
 app.command()(score.score)
 app.command()(doctor.doctor)

@@ -19,6 +19,7 @@ from vacot_agent.serve.errors import STATUSES, ErrorReply, problem, problem_of
 from vacot_agent.serve.guard import MAX_BODY, Guard, reply
 from vacot_agent.serve.routes import jobs, openai, status, subjects
 from vacot_agent.serve.service import Service
+from vacot_agent.serve.tools.http import mcp_router
 
 
 @asynccontextmanager
@@ -70,6 +71,7 @@ def create_app(
     described = [Depends(HTTPBearer(auto_error=False))] if token else []  # for the spec: the guard does the checking
     for routes in (jobs, subjects, openai, status):
         app.include_router(routes.router, dependencies=described)
+    app.include_router(mcp_router(app.state.service, max_body))
     app.include_router(pages)
     app.add_middleware(Guard, token=token, max_body=max_body)
     app.add_middleware(app.state.metrics.timing)
