@@ -14,7 +14,7 @@ test: .venv/.dev
 	$(BIN)/pytest -q -n 2 --dist loadfile
 
 # Quantised weights and compiled layers, on the CPU. It needs a C++ compiler.
-test-extras: .venv/.quant
+test-extras: .venv/.quant .venv/.ray
 	$(QUANT) $(BIN)/pytest -q -m 'not gpu' tests/bagel/test_quantize.py
 	$(BIN)/pytest -q -m compiled tests/bagel
 	$(BIN)/pytest -q -m slow
@@ -45,6 +45,10 @@ $(BIN)/uv:
 
 .venv/.dev: .venv/.demo
 	$(BIN)/uv pip install -q --python $(BIN)/python -e '.[dev]'
+	touch $@
+
+.venv/.ray: .venv/.dev
+	$(BIN)/uv pip install -q --python $(BIN)/python -e '.[dev,ray]'
 	touch $@
 
 # Kept apart, since diffusers imports torchao wherever it finds it, which is slow and prints warnings.

@@ -2,7 +2,8 @@
 
 import os
 import sys
-from typing import Annotated
+from contextlib import nullcontext
+from typing import Annotated, Any
 
 import typer
 
@@ -21,6 +22,7 @@ def serve(
     out: OutOption = None,
     token: Annotated[str | None, typer.Option(envvar="VACOT_TOKEN", help="What every client must send.")] = None,
     workers: Annotated[int, typer.Option(min=1, max=64, help="Jobs at once. More help a hosted model.")] = 1,
+    replicas: Annotated[int | None, typer.Option(min=1, max=64, help="Copies of the models, a GPU each.")] = None,
     max_queue: Annotated[int, typer.Option(min=1, help="How many jobs may wait for a worker.")] = 256,
     budget: Annotated[
         list[str] | None,
@@ -34,6 +36,7 @@ def serve(
     from vacot_agent.serve import create_app
     from vacot_agent.serve.guard import is_loopback
     from vacot_agent.serve.listening import listen, run_server, url_of
+    from vacot_agent.serve.ray import replicated_backends
     from vacot_agent.serve.setups import obstacle
     from vacot_agent.settings import load_settings
 
@@ -43,10 +46,10 @@ def serve(
         raise RequestError(f"the token needs at least {SHORTEST_TOKEN} characters, all ASCII and none a space")
     settings = load_config(config, overrides or [])
     total = load_settings(Budget, {"prices": settings.budget.model_dump()["prices"]}, "backends", budget or [])
-    with listen(host, port) as socket:
-        app = create_app(
-            settings, out or settings.runs / "server", token, workers=workers, max_queue=max_queue, budget=total
-        )
+    backends = replicated_backends(settings, replicas) if replicas else nullcontext((None, None))
+    with listen(host, port) as socket, backends as (generator, reasoner):
+        options: dict[str, Any] = {"generator": generator, "reasoner": reasoner, "workers": max(workers, replicas or 1)}
+        app = create_app(settings, out or settings.runs / "server", token, max_queue=max_queue, budget=total, **options)
         service, url = app.state.service, url_of(socket)
         if reason := obstacle(service.generator, service.reasoner):
             typer.echo(plain(f"Pictures can be checked here, but not made: {reason}"), err=True)
