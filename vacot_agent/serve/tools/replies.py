@@ -68,7 +68,7 @@ def reply_about(job: Job, file: Path | None, location: str | None, show: bool) -
     if broke_off := job.status != "done":
         lines.append(f"The job failed: {job.error.message}" if job.error else "The job was cancelled.")
     if file is None:
-        return Reply(" ".join([*lines, "There is no image."]), data, error=True)
+        return Reply("\n".join([*lines, "There is no image."]), data, error=True)
     verdict, headline = verdict_of(job.checks)
     lines += [f"This is its best image so far. {headline}" if broke_off else headline, *map(_line, job.checks)]
     if job.stop_reason in ("budget", "refused"):

@@ -7,6 +7,7 @@ import re
 import weakref
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from contextvars import Context
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +26,6 @@ from vacot_agent.serve.tools.arguments import TOOLS, Arguments, CheckImage, Edit
 from vacot_agent.serve.tools.replies import Reply, reply_about
 from vacot_agent.serve.views import Job
 from vacot_agent.settings import parse, unknown
-from vacot_agent.subjects import Library
 
 ID = re.compile(r"[0-9a-f]{16}")
 Folders = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
@@ -87,7 +87,8 @@ class Toolbox:
         if isinstance(arguments, GetImage):
             return self._job(arguments.id).id
         request = self._request(name, arguments)
-        return self.service.submit(request).id if request else self._subjects()
+        # In an empty context, or the job would take the caller's LangChain run for its own graph's.
+        return Context().run(self.service.submit, request).id if request else self._subjects()
 
     def _request(self, name: str, arguments: Arguments) -> JobRequest | None:
         if isinstance(arguments, EditImage):
@@ -127,7 +128,7 @@ class Toolbox:
         raise RequestError(f"{name[:80]!r} cannot be read. {self._what_a_picture_is}")
 
     def _subjects(self) -> Reply:
-        subjects = Library(self.service.config.subjects).list()
+        subjects = self.service.library.list()
         lines = [
             safe_line(". ".join(filter(None, [f"@{one.name} ({one.kind})", one.description, one.notes])))
             for one in subjects
