@@ -169,7 +169,8 @@ class TestGenerators(GeneratorContract):
 
 
 def test_every_kind_is_held_to_the_contract():
-    assert {*REASONERS, "vllm"} == set(KINDS["reasoner"])  # vLLM's tests, in its own environment, import the contract
+    # vLLM's tests, in its own environment, import the contract. `measurement` gives no verdict of its own.
+    assert {*REASONERS, "vllm", "measurement"} == set(KINDS["reasoner"])
     assert {name.partition(":")[0] for name in GENERATORS} == set(KINDS["generator"])
 
 

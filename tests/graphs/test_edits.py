@@ -86,8 +86,22 @@ def test_a_local_edit_sends_a_crop_and_that_subjects_reference_alone(tmp_path, l
 
 
 def test_a_crop_spoils_no_neighbour_that_its_margin_takes_in(tmp_path, located):
-    differs = changed(PHOTO, run(tmp_path, [(False, True, True, True), True], Sloppy(radius=1))["image"])
-    assert differs[within(BOXES[1])].all() and not differs[within(BOXES[2])].any()
+    differs = changed(PHOTO, run(tmp_path, [(False, True, True, True), True], Sloppy(radius=0.5))["image"])
+    assert differs[160, 62:179].all() and not differs[within(BOXES[2])].any()
+
+
+def test_a_crop_that_comes_back_as_another_scene_is_left_out_and_a_whole_edit_follows(tmp_path, located):
+    editor, other = Sloppy(), Image.fromarray(data.chelsea())
+    editor.generate = lambda transcript, size, seeds: [(other if transcript.current else PHOTO).resize(size)]
+    out = run(tmp_path, [(False, True, False, True)], editor)
+    assert ([round.move for round in out["rounds"]], out["usage"].images) == (["generate", "edit_locally", "edit"], 3)
+    assert not changed(PHOTO, tmp_path / out["rounds"][1].image).any()
+
+
+def test_a_generator_that_declines_a_crops_shape_gets_a_whole_edit(tmp_path, located):
+    editor = Sloppy()
+    editor.crop_size = lambda shape: shape if shape[0] >= shape[1] else None
+    assert run(tmp_path, [(False, True, True, True), True], editor)["rounds"][1].move == "edit"
 
 
 def test_each_failing_subject_gets_its_crop_and_none_is_paid_for_twice(tmp_path, located):
@@ -118,7 +132,8 @@ ONE, TWO, PROMPT = (True, True, False, True), (False, True, False, True), (True,
     ],
 )
 def test_the_next_move_follows_from_what_failed_and_what_was_tried(tmp_path, located, script, settings, moves):
-    out = run(tmp_path, script, HashPainter(), max_edits=4, **settings)
+    (painter := HashPainter()).crop_size = lambda shape: shape
+    out = run(tmp_path, script, painter, max_edits=4, **settings)
     assert [round.move for round in out["rounds"][1:]] == moves
 
 
@@ -162,7 +177,7 @@ def left_half(transparent):
 @pytest.mark.parametrize("way", ["request", "local", "resume", "review", "paper"])
 @pytest.mark.parametrize("transparent", [False, True])
 def test_nothing_outside_a_mask_changes(tmp_path, located, way, transparent):
-    mask, editor, request = left_half(transparent), Sloppy(radius=1), REQUEST | {"start_image": PHOTO}
+    mask, editor, request = left_half(transparent), Sloppy(radius=0.45), REQUEST | {"start_image": PHOTO}
     if way == "resume":
         run(tmp_path, [True], editor, request)
         mask.save(tmp_path / "mask.png")

@@ -79,7 +79,9 @@ def test_a_judge_that_passes_everything_satisfies_nothing(tmp_path, monkeypatch,
             counts.append(len(server.requests))
     assert (out["stop_reason"], out["unchecked"]) == (ending, out["checklist"][-1:])
     assert "not believed" in out["rounds"][0].evaluation.verdicts[-1].reason
-    assert counts[0] > 3 and [later - earlier for earlier, later in itertools.pairwise(counts)] == [3, 3]
+    assert list(map(str, out["checklist"][:1])) == ["identity of the thing in image_1"]  # its own plan has "the dog"
+    assert "taken from the prompt's phrases" in out["notes"][0]
+    assert counts[0] > 3 and [later - earlier for earlier, later in itertools.pairwise(counts)] == [2, 2]
 
 
 def test_a_measurement_that_cannot_be_had_stops_the_run_before_any_call(tmp_path):

@@ -2,12 +2,13 @@
 
 from dataclasses import replace
 
-from vacot_agent.backends.protocols import Reasoner
+from vacot_agent.backends.protocols import Generator, Reasoner
 from vacot_agent.checklist import Checklist, freeze_checklist, instruction_item
 from vacot_agent.config import Loop
 from vacot_agent.errors import ConfigError, RequestError
+from vacot_agent.graphs.local_edits import can_crop
 from vacot_agent.graphs.refusals import InstructionRefused
-from vacot_agent.graphs.rules import failed_attempts, failing_places, mask_so_far, round_to_edit
+from vacot_agent.graphs.rules import failed_attempts, mask_so_far, round_to_edit
 from vacot_agent.graphs.state import State
 from vacot_agent.graphs.steps import transcript_of
 from vacot_agent.runs.folder import IMAGE, RAW
@@ -15,7 +16,7 @@ from vacot_agent.runs.records import Draft, Move, Round, kept_round
 from vacot_agent.runs.trace import Step
 
 
-def write_draft(state: State, step: Step, move: Move, loop: Loop, reasoner: Reasoner) -> Draft:
+def write_draft(state: State, step: Step, move: Move, loop: Loop, generator: Generator, reasoner: Reasoner) -> Draft:
     request, rounds, checklist = state["request"], state["rounds"], state["checklist"]
     if not checklist:
         raise RequestError("the checklist is empty: give its items, or run `plan` first")
@@ -30,7 +31,7 @@ def write_draft(state: State, step: Step, move: Move, loop: Loop, reasoner: Reas
     if move == "generate" or not rounds:
         return Draft(move="generate", images=images, checklist=checklist)
     edited, mask = round_to_edit(rounds, loop.keep), mask_so_far(request.mask, rounds)
-    local = move == "edit_locally" and not steered and bool(failing_places(edited))
+    local = move == "edit_locally" and not steered and can_crop(step.run, edited, generator)
     blended = not local and (loop.blend or mask)
     return Draft(
         move="edit_locally" if local else "edit",

@@ -8,10 +8,9 @@ from PIL import Image, ImageOps
 from vacot_agent.backends.protocols import Generator
 from vacot_agent.errors import BackendError, RequestError
 from vacot_agent.graphs.rules import evaluation_to_edit, noise_seed
-from vacot_agent.graphs.start import SAME_SHAPE
 from vacot_agent.graphs.state import State
 from vacot_agent.graphs.steps import transcript_of
-from vacot_agent.images import Size, shape_gap
+from vacot_agent.images import SAME_SHAPE, STRETCH, Size, shape_gap
 from vacot_agent.retouch import blend
 from vacot_agent.runs.folder import RAW, ROUND
 from vacot_agent.runs.records import Draft, Round
@@ -83,7 +82,7 @@ def blend_edits(state: State, step: Step, draft: Draft) -> None:
             step.check_open()
             edited = edited_round(state, draft)
             before, after = (step.run.image(file, keep_alpha=True) for file in (edited.image, raw))
-            if shape_gap(after.size, before.size) > 3 * SAME_SHAPE:
+            if shape_gap(after.size, before.size) >= STRETCH:
                 after = _fitted(step, after, before.size, raw)
             blended = blend(before, after, mask_of(step, draft), local=_only_subjects(state, edited))
             step.run.save_image(name, blended.image)

@@ -1,6 +1,6 @@
 """Equation 2 with two sources: the reasoner and the measurement answer apart, and `rules` combines them."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -14,6 +14,7 @@ from vacot_agent.errors import ConfigError
 from vacot_agent.graphs.rules import believed, combine, well_formed
 from vacot_agent.images import Size
 from vacot_agent.rewards import Verifier
+from vacot_agent.rewards.reasoner import MeasurementReasoner
 from vacot_agent.runs.request import Request
 from vacot_agent.transcript import Transcript
 
@@ -50,6 +51,13 @@ class Judge:
         """Fetch the measurement's model now, if this request will need it, and not after the first paid image."""
         if self._measures(request.size, len(request.images)):
             self._verifier.check()
+
+    def planner(self, size: Size | None, note: Callable[[str], None]) -> Reasoner:
+        """A judge that takes one thing for another would also misname the subjects, and excuse changes to them."""
+        if (identity := self._standings(size).get("identity")) is None or identity.catches_wrong:
+            return self.reasoner
+        note("The judge failed its known pairs, so the checklist was taken from the prompt's phrases.")
+        return MeasurementReasoner()
 
     def evaluate(self, transcript: Transcript) -> Evaluation:
         checklist, size = transcript.checklist, transcript.current.size if transcript.current else None

@@ -16,7 +16,7 @@ from vacot_agent.images import Size, to_srgb
 from vacot_agent.mentions import strip_mentions
 from vacot_agent.retouch import stitch, window
 from vacot_agent.rewards.boxes import WHOLE, Box
-from vacot_agent.runs.folder import RAW
+from vacot_agent.runs.folder import RAW, RunFolder
 from vacot_agent.runs.records import Draft, Round
 from vacot_agent.runs.trace import Step
 from vacot_agent.transcript import Transcript
@@ -32,6 +32,15 @@ def local_instruction(round: Round, items: Sequence[Item]) -> str:
     return plain_instruction(items)
 
 
+def can_crop(run: RunFolder, round: Round, generator: Generator) -> bool:
+    """Whether only located subjects fail, and the generator takes a crop of each one's shape."""
+    if not (places := failing_places(round)):
+        return False
+    size = run.image(round.image).size
+    frames = (window(box, size) for box in places)
+    return all(generator.crop_size((right - left, bottom - top)) for left, top, right, bottom in frames)
+
+
 def draw_locally(state: State, step: Step, generator: Generator, draft: Draft) -> None:
     """One subject after another, each crop cut from the picture that the last was stitched into."""
     edited, index, mask = edited_round(state, draft), len(state["rounds"]), mask_of(step, draft)
@@ -45,7 +54,8 @@ def draw_locally(state: State, step: Step, generator: Generator, draft: Draft) -
             if not (allowed := _allowed(edited, box, image.size, mask)).crop(frame).getbbox():
                 continue  # the subject lies outside a person's mask
             crop = to_srgb(image.crop(frame))
-            size = generator.crop_size(crop.size) or crop.size
+            size = generator.crop_size(crop.size)
+            assert size, "`can_crop` has asked"
             transcript = replace(
                 _about(state, step, edited, items, max(size)),
                 current=step.named(crop.resize(size, Image.Resampling.LANCZOS), f"{edited.image} {list(frame)}"),
@@ -53,8 +63,10 @@ def draw_locally(state: State, step: Step, generator: Generator, draft: Draft) -
             )
             draw(step, generator, transcript, size, {raw: noise_seed(state["request"].seed, index, candidate, number)})
             stitched = stitch(image, frame, step.run.image(raw, keep_alpha=True), allowed)
-            image = stitched.image
             step.log.info("blend", file=name, raw=raw, kind=stitched.kind, share=stitched.share, window=frame)
+            if stitched.kind == "whole":  # this editor draws a new scene, which would show as a pasted rectangle
+                break
+            image = stitched.image
         step.run.save_image(name, image)
 
 

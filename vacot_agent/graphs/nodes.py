@@ -18,7 +18,7 @@ from vacot_agent.graphs.drafts import write_draft
 from vacot_agent.graphs.drawing import blend_edits, draw_whole
 from vacot_agent.graphs.forks import follow, fork, needs_judging
 from vacot_agent.graphs.judge import Judge
-from vacot_agent.graphs.local_edits import draw_locally
+from vacot_agent.graphs.local_edits import can_crop, draw_locally
 from vacot_agent.graphs.refusals import check_not_refused, surviving_refusal
 from vacot_agent.graphs.rules import next_move, stop_reason
 from vacot_agent.graphs.start import open_run, stored_config
@@ -34,7 +34,7 @@ from vacot_agent.graphs.steps import (
     transcript_of,
 )
 from vacot_agent.jobs.runner import fingerprint
-from vacot_agent.runs.folder import CHECKLIST, REVIEWED
+from vacot_agent.runs.folder import CHECKLIST, REVIEWED, RunFolder
 from vacot_agent.runs.records import Move, kept_round
 from vacot_agent.runs.trace import Diverged, Step
 
@@ -67,7 +67,8 @@ class Nodes:
         def planned(state: State, step: Step) -> Checklist:
             given, references = own_items(state["request"].checklist or []), len(state["request"].images)
             if references and self.loop.plan and not visual_items(given):
-                given = cover_references(self.reasoner.plan(transcript_of(state, step)), references) + given
+                planner = self.judge.planner(state["request"].size, step.note)
+                given = cover_references(planner.plan(transcript_of(state, step)), references) + given
             return freeze_checklist(given, references)
 
         def work(state: State, step: Step) -> State:
@@ -100,8 +101,8 @@ class Nodes:
             return move if chosen else "edit"  # type: ignore[return-value]
         if stop_reason(state["rounds"], self.loop.max_edits):
             return "stop"
-        can_crop = self.loop.local_edits and bool(self.generator.crop_size(state["request"].size or (1, 1)))
-        return next_move(state["rounds"], self.loop, can_crop)  # type: ignore[return-value]
+        run, kept = RunFolder(state["run_dir"]), kept_round(state["rounds"], self.loop.keep)
+        return next_move(state["rounds"], self.loop, self.loop.local_edits and can_crop(run, kept, self.generator))  # type: ignore[return-value]
 
     def edit(self, state: State) -> State:
         """Y_next <- (T, V, Z_plan, Y_current, Z_eval): equation 3."""
@@ -164,7 +165,7 @@ class Nodes:
                 step,
                 move,
                 self.loop.candidates,
-                lambda: write_draft(state, step, move, self.loop, self.reasoner),
+                lambda: write_draft(state, step, move, self.loop, self.generator, self.reasoner),
             )
             check_not_refused(state, step)
             if draft.move != "judge":

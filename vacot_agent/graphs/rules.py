@@ -119,7 +119,7 @@ def next_move(rounds: Sequence[Round], loop: Loop, can_crop: bool) -> Move:
         return "edit"
     a_persons_picture = rounds[0].move == "judge" or any(round.steered for round in rounds)
     possible: dict[Move, bool] = {
-        "edit_locally": loop.local_edits and can_crop and bool(failing_places(kept_round(rounds, loop.keep))),
+        "edit_locally": can_crop,
         "edit": True,
         "generate": loop.redraw and not a_persons_picture,
     }

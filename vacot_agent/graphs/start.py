@@ -16,11 +16,11 @@ from vacot_agent.retouch import read_mask
 from vacot_agent.runs.folder import MANIFEST, RunFolder, new_run_dir
 from vacot_agent.runs.request import Request, read_request
 
-SAME_SHAPE = 0.035  # aspect ratios this close are one shape, rounded in two ways
+UNSEEN_STRETCH = 0.035  # a person's picture is stretched no further than this to meet a size
 
 
 def _at_size(start: Image, size: Size | None) -> Image:
-    if size and shape_gap(start.size, size) > SAME_SHAPE:
+    if size and shape_gap(start.size, size) > UNSEEN_STRETCH:
         raise RequestError(
             f"the size {size[0]}x{size[1]} has another shape than the start image, {start.width}x{start.height}: "
             "leave the size out, or crop the image"

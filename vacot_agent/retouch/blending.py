@@ -50,13 +50,16 @@ def blend(
 
 
 def stitch(before: Image.Image, window: Window, edited_crop: Image.Image, mask: Image.Image | None = None) -> Blend:
-    """`before` with what changed in a redrawn `window`. The crop may have any resolution, and `mask` is of `before`."""
+    """`before` with what changed in a redrawn `window`. The crop may have any resolution, and `mask` is of `before`.
+
+    The kind is "whole" if the scene around the subject was redrawn too, so that the window would show.
+    """
     from vacot_agent.retouch.compositing import composite
 
     before, mask = _colour(before), _grey(mask, before)
     left, top, right, bottom = window
     cuts = left > 0, top > 0, right < before.width, bottom < before.height
-    crop, _ = composite(before.crop(window), _colour(edited_crop), mask and mask.crop(window), True, cuts)
+    crop, whole = composite(before.crop(window), _colour(edited_crop), mask and mask.crop(window), True, cuts)
     image = before.convert(crop.mode)
     image.paste(crop, window)
-    return _result(before, image, whole=False)
+    return _result(before, image, whole)

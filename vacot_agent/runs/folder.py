@@ -22,14 +22,13 @@ from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from vacot_agent.checklist import Checklist
 from vacot_agent.errors import RequestError
-from vacot_agent.files import write_atomic
+from vacot_agent.files import FORMAT, check_format, write_atomic
 from vacot_agent.images import digest, load_image, png_bytes, to_srgb
 from vacot_agent.runs import format1
 from vacot_agent.runs.records import Decision, Result, Round
 from vacot_agent.runs.request import Request
 from vacot_agent.settings import explain, read_yaml
 
-FORMAT = 2
 MANIFEST, CONFIG, LOCK, TRACE = "run.json", "config.yaml", ".lock", "trace.jsonl"
 CHECKLIST, REVIEWED, FINAL, RESULT = "checklist.json", "checklist_reviewed.json", "final.png", "result.json"
 DRAFT, ROUND, DECISION = "rounds/{}/draft.json", "rounds/{}/round.json", "rounds/{}/decision.json"
@@ -110,10 +109,7 @@ class RunFolder:
         run = cls(Path(path).expanduser().resolve())
         if not run.has(MANIFEST):
             raise RequestError(f"{path} is not a run's folder: it has no {MANIFEST}")
-        if run.format not in (1, FORMAT):
-            raise RequestError(
-                f"{path} has the format {run.format}, and this release reads up to {FORMAT}: upgrade vacot-agent"
-            )
+        check_format(run.format, run.path)
         return run
 
     @property
