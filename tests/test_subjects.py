@@ -43,7 +43,7 @@ def test_names_become_references_and_several_photos_make_one_check():
     painter = HashPainter()
     out = run("@bruno and @Luna share @bruno's picnic, in the style of @storybook.", painter=painter)
     assert painter.calls[0][0].prompt == (
-        "image_1 (also shown in image_2, image_3; keep: the red collar) and image_4 share image_1's picnic, "
+        "image_1 (the same as image_2, image_3; keep: the red collar) and image_4 share image_1's picnic, "
         "in the style of image_5."
     )
     assert checks(out) == [

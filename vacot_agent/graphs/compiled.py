@@ -107,7 +107,7 @@ class Graph(CompiledStateGraph):
 def compile_graph(builder: StateGraph, checkpointer: Checkpointer = None) -> Graph:
     """`builder.compile()`, for any graph that is wired from our nodes."""
     register_records()
-    builder.context_schema = builder.context_schema or Context
+    builder.context_schema = builder.context_schema or Context  # type: ignore[assignment]
     compiled = builder.compile(checkpointer, name="vacot")
     graph = Graph(**{key: value for key, value in vars(compiled).items() if key != "__orig_class__"})
     vars(graph).update(vars(compiled))  # what `compile` sets after construction

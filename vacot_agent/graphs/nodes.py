@@ -5,6 +5,7 @@
 
 from collections.abc import Callable, Mapping
 from copy import copy
+from functools import partial
 from typing import Any, Literal
 
 from langchain_core.runnables import RunnableConfig
@@ -21,7 +22,7 @@ from vacot_agent.graphs.drafts import write_draft
 from vacot_agent.graphs.drawing import blend_edits, draw_whole
 from vacot_agent.graphs.forks import follow, fork, needs_judging
 from vacot_agent.graphs.judge import Judge
-from vacot_agent.graphs.local_edits import draw_locally
+from vacot_agent.graphs.local_edits import can_crop, draw_locally
 from vacot_agent.graphs.planning import plan_checklist
 from vacot_agent.graphs.refusals import check_not_refused, surviving_refusal
 from vacot_agent.graphs.rules import next_move, stop_reason
@@ -38,7 +39,7 @@ from vacot_agent.graphs.steps import (
     transcript_of,
 )
 from vacot_agent.jobs.runner import fingerprint
-from vacot_agent.runs.folder import CHECKLIST, REVIEWED
+from vacot_agent.runs.folder import CHECKLIST, REVIEWED, RunFolder
 from vacot_agent.runs.records import Move, kept_round
 from vacot_agent.runs.trace import Diverged, Step
 from vacot_agent.subjects import Library
@@ -87,7 +88,8 @@ class Nodes:
             request = state["request"]
             if not self.loop.plan:
                 return freeze_checklist(request.checklist or [], len(request.images))
-            return plan_checklist(request, transcript_of(state, step), self.reasoner, Library(self.config.subjects))
+            planner = partial(self.judge.planner, request.size, step.note)
+            return plan_checklist(request, transcript_of(state, step), planner, Library(self.config.subjects))
 
         def work(state: State, step: Step) -> State:
             if state["checklist"]:  # set with `update_state`
@@ -122,8 +124,8 @@ class Nodes:
             return move if chosen else "edit"  # type: ignore[return-value]
         if stop_reason(state["rounds"], self.loop.max_edits):
             return "stop"
-        can_crop = self.loop.local_edits and bool(self.generator.crop_size(state["request"].size or (1, 1)))
-        return next_move(state["rounds"], self.loop, can_crop)  # type: ignore[return-value]
+        run, kept = RunFolder(state["run_dir"]), kept_round(state["rounds"], self.loop.keep)
+        return next_move(state["rounds"], self.loop, self.loop.local_edits and can_crop(run, kept, self.generator))  # type: ignore[return-value]
 
     @per_request
     def edit(self, state: State) -> State:
@@ -194,7 +196,7 @@ class Nodes:
                 step,
                 move,
                 self.loop.candidates,
-                lambda: write_draft(state, step, move, self.loop, self.reasoner),
+                lambda: write_draft(state, step, move, self.loop, self.generator, self.reasoner),
             )
             check_not_refused(state, step)
             if draft.move != "judge":

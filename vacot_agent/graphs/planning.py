@@ -1,7 +1,7 @@
 """Equation 1. A named subject's checks are planned once, kept in the library, and reused by every later request."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -18,13 +18,17 @@ from vacot_agent.subjects.naming import Part
 from vacot_agent.transcript import Transcript
 
 
-def plan_checklist(request: Request, transcript: Transcript, reasoner: Reasoner, library: Library) -> Checklist:
+def plan_checklist(
+    request: Request, transcript: Transcript, planner: Callable[[], Reasoner], library: Library
+) -> Checklist:
     """A request's own items take the place of planning, unless none of them is about a reference."""
     given, references = own_items(request.checklist or []), len(request.images)
     if references and not visual_items(given):
+        reasoner = planner()
         named = [part for part in request.cast if part.from_library] if _plans_apart(request, reasoner) else []
         others = references - sum(len(part.images) for part in named)  # the library's photos come last
         planned = reasoner.plan(replace(transcript, references=transcript.references[:others])) if others else []
+        planned = [item for item in planned if not named or max(item.images, default=0) <= others]
         known = [item for part in named for item in _checks_of(part, transcript, reasoner, library)]
         planned = _as_one([*planned, *_as_asked(known, transcript, reasoner)], request.cast)
         given = cover_references(planned, references) + [_noted(part, planned) for part in named if part.notes] + given

@@ -21,7 +21,7 @@ from vacot_agent.runs.request import Request, read_request
 from vacot_agent.subjects import Library
 from vacot_agent.subjects.naming import name_subjects
 
-SAME_SHAPE = 0.035  # aspect ratios this close are one shape, rounded in two ways
+UNSEEN_STRETCH = 0.035  # a person's picture is stretched no further than this to meet a size
 MOST_REFERENCES = 5  # a subject's further photos are sent up to this many in all, which BAGEL's memory is sized for
 PRACTICE_SIZE = (96, 48)  # the practice world's scenes are pixel art, which no photo's test or measurement fits
 
@@ -42,7 +42,7 @@ def naming(config: Config, generator: Generator) -> Naming:
 
 
 def _at_size(start: Image, size: Size | None) -> Image:
-    if size and shape_gap(start.size, size) > SAME_SHAPE:
+    if size and shape_gap(start.size, size) > UNSEEN_STRETCH:
         raise RequestError(
             f"the size {size[0]}x{size[1]} has another shape than the start image, {start.width}x{start.height}: "
             "leave the size out, or crop the image"

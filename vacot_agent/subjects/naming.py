@@ -34,7 +34,7 @@ class Part(Settings):
     def first_mention(self) -> str:
         """The first photo's name, and then what else a generator should know."""
         first, *others = self.images
-        remarks = [f"also shown in {name_images(others)}"] * bool(others) + [f"keep: {self.notes}"] * bool(self.notes)
+        remarks = [f"the same as {name_images(others)}"] * bool(others) + [f"keep: {self.notes}"] * bool(self.notes)
         return f"image_{first} ({'; '.join(remarks)})" if remarks else f"image_{first}"
 
 
