@@ -12,6 +12,7 @@ from vacot_agent.cli import (
     doctor,
     eval,
     eval_blend,
+    eval_serve,
     eval_sprites,
     mcp,
     report,
@@ -50,6 +51,7 @@ app.add_typer(train.app, name="train")
 app.add_typer(eval.app, name="eval")
 eval.app.command()(eval_sprites.sprites)
 eval.app.command()(eval_blend.blend)
+eval.app.command()(eval_serve.serve)
 
 
 def main() -> None:

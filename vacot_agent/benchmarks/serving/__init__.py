@@ -1,0 +1,1 @@
+"""How quick and how durable `vacot serve` is, measured on loopback."""
