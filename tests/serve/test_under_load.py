@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from tests.commands import vacot_json
-from tests.serve.support import REQUEST, TOKEN, client_of, finish, make_app, serving, upload
+from tests.serve.support import TOKEN, client_of, finish, make_app, serving, upload
 from vacot_agent.benchmarks.serving.billing import WORKERS
 from vacot_agent.benchmarks.serving.client import PRACTICE, Client, practice_request, server_process
 
@@ -45,13 +45,12 @@ def test_schemathesis_finds_the_server_true_to_its_spec(folder, tmp_path):
     with client_of(make_app(folder)) as client:
         done, waiting = finish(client)["id"], finish(client, review=["rounds"])["id"]
         client.post("/api/subjects", json={"name": "rex", "photos": [upload()]})
-        assert finish(client, REQUEST)["status"] == "done"
     (tmp_path / "schemathesis.toml").write_text(
         f"""
         [parameters]
         "query.wait" = 0
         [[operations]]
-        include-operation-id = ["get_job", "get_report", "follow_job", "retry_job"]
+        include-operation-id = ["get_job", "get_report", "follow_job", "retry_job", "cancel_job"]
         parameters = {{ job = "{done}" }}
         [[operations]]
         include-operation-id = "get_picture"
@@ -61,13 +60,14 @@ def test_schemathesis_finds_the_server_true_to_its_spec(folder, tmp_path):
         parameters = {{ job = "{waiting}" }}
         [[operations]]
         include-operation-id = ["get_subject", "get_photo"]
-        parameters = {{ name = "rex" }}
+        parameters = {{ name = "rex", number = 1 }}
         """
     )
     app = make_app(folder, [True], token=TOKEN, max_queue=10_000)
     with serving(app) as url:
         # A schema cannot say that a picture must decode, or that a prompt may name only the images that were sent.
-        options = "--checks all --exclude-checks positive_data_acceptance --phases coverage,fuzzing -n 15 --seed 0"
+        options = "--checks all --exclude-checks positive_data_acceptance -n 15 --seed 0"
+        options += " --phases examples,coverage,fuzzing --suppress-health-check all"
         command = [sys.executable, "-m", "schemathesis.cli", "run", f"{url}/openapi.json", *options.split()]
         command += ["--header", f"Authorization: Bearer {TOKEN}", "--no-color", "--request-timeout", "60"]
         result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=900)

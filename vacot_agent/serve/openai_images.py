@@ -3,16 +3,17 @@
 import base64
 import io
 import time
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from PIL.Image import Resampling
+from PIL import Image
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from vacot_agent.backends.events import Usage
 from vacot_agent.backends.protocols import Generator
 from vacot_agent.errors import RequestError
-from vacot_agent.graphs.start import SAME_SHAPE
-from vacot_agent.images import Size, load_image, png_bytes, shape_gap, to_srgb
+from vacot_agent.graphs.start import UNSEEN_STRETCH
+from vacot_agent.images import Size, load_image, shape_gap
 from vacot_agent.mentions import mentioned_images
 from vacot_agent.runs.request import MAX_REFERENCES, Prompt
 from vacot_agent.serve.requests import Make, Upload
@@ -121,20 +122,30 @@ class Images(BaseModel):
     usage: Tokens
 
 
+def _encoded(path: Path, size: Size, asked: Generation) -> bytes:
+    if asked.output_format == "png" and size == _size_of(path):
+        return path.read_bytes()
+    image, file = load_image(path, None, keep_alpha=asked.output_format != "jpeg"), io.BytesIO()
+    image.resize(size, Image.Resampling.LANCZOS).save(file, asked.output_format, quality=asked.output_compression)
+    return file.getvalue()
+
+
+def _size_of(path: Path) -> Size:
+    with Image.open(path) as image:
+        return image.size
+
+
 def _picture(service: Service, job: Job, asked: Generation, base_url: str, notes: list[str]) -> tuple[Picture, Size]:
     """An image of another shape than was asked for is returned whole, since a crop could cut what was checked."""
-    image, wanted = load_image(service.file(job.id, job.image or ""), None, keep_alpha=True), asked.dimensions
-    if wanted and wanted != image.size:
-        fits = shape_gap(wanted, image.size) <= SAME_SHAPE
-        done = f"resized to {asked.size}" if fits else f"not cut to {asked.size}"
-        notes = [*notes, f"The image was made at {image.width}x{image.height}, and {done}."]
-        image = image.resize(wanted, Resampling.LANCZOS) if fits else image
-    file = io.BytesIO(png_bytes(image) if asked.output_format == "png" else b"")
-    if asked.output_format != "png":
-        to_srgb(image).save(file, asked.output_format, quality=asked.output_compression)
+    path = service.file(job.id, job.image or "")
+    size = made = _size_of(path)
+    if (wanted := asked.dimensions) and wanted != made:
+        size = wanted if shape_gap(wanted, made) <= UNSEEN_STRETCH else made
+        done = "resized" if size == wanted else "not cut"
+        notes = [*notes, f"The image was made at {made[0]}x{made[1]}, and {done} to {asked.size}."]
     verdicts = Verdicts(**dict(job) | {"job": job.id, "notes": [*job.notes, *notes]})
     url = f"{base_url}{job.image}" if asked.response_format == "url" else None
-    return Picture(b64_json=base64.b64encode(file.getvalue()).decode(), url=url, vacot=verdicts), image.size
+    return Picture(b64_json=base64.b64encode(_encoded(path, size, asked)).decode(), url=url, vacot=verdicts), size
 
 
 def as_reply(service: Service, jobs: list[Job], asked: Generation, base_url: str) -> Images:

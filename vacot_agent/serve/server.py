@@ -15,11 +15,17 @@ from starlette.exceptions import HTTPException
 
 from vacot_agent.config import ConfigSource
 from vacot_agent.errors import VacotError
-from vacot_agent.serve.errors import STATUSES, ErrorReply, problem, problem_of
+from vacot_agent.serve.errors import STATUSES, problem, problem_of
 from vacot_agent.serve.guard import MAX_BODY, Guard, reply
 from vacot_agent.serve.routes import jobs, openai, status, subjects
 from vacot_agent.serve.service import Service
 from vacot_agent.serve.tools.http import mcp_router
+
+# Spelt out, or FastAPI would describe the errors of a page or a stream as having that route's media type.
+FAILURE = {
+    "description": "What went wrong, in one line.",
+    "content": {"application/json": {"schema": {"$ref": "#/components/schemas/ErrorReply"}}},
+}
 
 
 @asynccontextmanager
@@ -54,7 +60,6 @@ def create_app(
     """
     from vacot_agent.serve.app import router as pages  # which imports this package
 
-    failure = {"model": ErrorReply, "description": "What went wrong, in one line."}
     app = FastAPIOffline(  # whose /docs loads nothing from the network
         title="vacot",
         summary="Images that keep who and what is in the reference photos, each checked before it is returned.",
@@ -62,7 +67,7 @@ def create_app(
         lifespan=_lifespan,
         redoc_url=None,
         swagger_ui_parameters={"validatorUrl": None},
-        responses={"4XX": failure, "5XX": failure},
+        responses={"4XX": FAILURE, "5XX": FAILURE},
         generate_unique_id_function=lambda route: route.name,
         exception_handlers=dict.fromkeys([VacotError, RequestValidationError, HTTPException, Exception], _explain),
     )
@@ -72,6 +77,7 @@ def create_app(
     for routes in (jobs, subjects, openai, status):
         app.include_router(routes.router, dependencies=described)
     app.include_router(mcp_router(app.state.service, max_body))
+    app.include_router(status.unguarded)
     app.include_router(pages)
     app.add_middleware(Guard, token=token, max_body=max_body)
     app.add_middleware(app.state.metrics.timing)

@@ -29,6 +29,11 @@ AnyRequest = Annotated[
     Annotated[Make, Tag("make")] | Annotated[Refine, Tag("refine")] | Annotated[Check, Tag("check")],
     Discriminator(_kind, custom_error_type="kind", custom_error_message="`kind` is make, refine or check"),
 ]
+EXAMPLES = {
+    "make": {"prompt": "a red fox on a beach", "seed": 7, "loop": {"max_edits": 1}},
+    "make, and ask first": {"prompt": "a red fox on a beach", "review": ["checklist", "rounds"]},
+    "refine": {"kind": "refine", "job": "0123456789abcdef", "round": 0, "edit": "give it a scarf"},
+}
 Wait = Annotated[float, Query(ge=0, le=3600, description="Seconds to wait for the job to end or to ask a question.")]
 Number = Annotated[int | None, Query(ge=0, lt=2**63)]
 
@@ -36,7 +41,7 @@ Number = Annotated[int | None, Query(ge=0, lt=2**63)]
 @router.post("", status_code=202)
 async def submit_job(
     service: Served,
-    request: Annotated[AnyRequest, Body()],
+    request: Annotated[AnyRequest, Body(openapi_examples={name: {"value": body} for name, body in EXAMPLES.items()})],
     idempotency_key: Annotated[str | None, Header(max_length=200)] = None,
     wait: Wait = 0,
 ) -> Job:

@@ -13,13 +13,15 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from vacot_agent.backends.events import Usage
 from vacot_agent.budget import Budget
 from vacot_agent.errors import ConfigError
+from vacot_agent.serve.errors import ErrorReply
+from vacot_agent.serve.guard import OPEN
 from vacot_agent.serve.requests import LoopSettings
 from vacot_agent.serve.routes import Served
 from vacot_agent.serve.service import Service
 from vacot_agent.serve.setups import obstacle
 from vacot_agent.serve.views import Status
 
-router = APIRouter(tags=["Server"])
+router, unguarded = APIRouter(tags=["Server"]), APIRouter(tags=["Server"])
 
 
 class Health(BaseModel):
@@ -40,7 +42,7 @@ def _job_counts(service: Service) -> dict[str, int]:
     return dict.fromkeys(get_args(Status), 0) | service.queue.counts()
 
 
-@router.get("/health")
+@unguarded.get(OPEN, responses={503: {"model": ErrorReply}})
 async def health(service: Served) -> Health:
     """200 while the workers are alive, and 503 once the server is closing. It needs no token."""
     if not service.healthy:
