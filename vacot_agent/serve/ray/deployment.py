@@ -1,5 +1,6 @@
 """Starting the replicas, each with a GPU of its own."""
 
+import logging
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -46,6 +47,7 @@ def gpus_each(replicas: int, gpus: int) -> int:
 
 def _deploy(config: Config, replicas: int, gpus: int) -> Any:
     serve = require("ray.serve", "ray")
+    logging.getLogger("ray.serve").setLevel(logging.ERROR)
     serve.start(proxy_location="Disabled", logging_config=QUIET)  # the server's own port is the only way in
     deployment = serve.deployment(
         Replica,
