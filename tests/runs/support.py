@@ -1,7 +1,21 @@
+import shutil
+from contextlib import contextmanager
+
+import pytest
+
 from tests.fakes import Fault, HashPainter, ScriptedJudge, plain, swatch
 from vacot_agent import build_graph
 
 MARKUP = '</title></style></script>"><img src=missing onerror="window.ran=1"><script>window.ran=1</script>{{ 7*7 }}'
+FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
+
+
+@contextmanager
+def chromium():
+    if not (program := shutil.which("chromium") or shutil.which("chromium-browser")):
+        pytest.skip("needs chromium on PATH")
+    with pytest.importorskip("playwright.sync_api").sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program, args=FLAGS)
 
 
 class Wordy(ScriptedJudge):

@@ -1,6 +1,9 @@
 import asyncio
+import errno
 import json
+import re
 import shutil
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -11,6 +14,7 @@ from tests.fakes import Fault, HashPainter, ScriptedJudge
 from tests.runs.support import MARKUP, Wordy, fail_at, run
 from vacot_agent import build_graph, resume
 from vacot_agent.cli import app
+from vacot_agent.errors import AccessError, BackendError, ConfigError, Refusal
 
 
 def page(folder):
@@ -99,3 +103,44 @@ def test_a_graph_shows_in_a_notebook_with_no_web_service(tmp_path, monkeypatch):
     graph = build_graph({"runs": tmp_path}, generator=HashPainter(), reasoner=ScriptedJudge([True]))
     assert "edit --> blend" in graph._repr_mimebundle_()["text/vnd.mermaid"]
     assert "Every check passed" in asyncio.run(graph.ainvoke({"prompt": "a mug"}))._repr_html_()
+
+
+@pytest.mark.parametrize(
+    ("verdicts", "badge"),
+    [
+        ([False, True], "1 of 2 checks fails"),
+        ([False, None], "1 of 2 checks fails, 1 not made"),
+        ([None, True], "1 of 2 checks not made"),
+        ([True, True], "Every check passed"),
+    ],
+)
+def test_the_badge_counts_the_checks_whatever_ended_the_run(tmp_path, verdicts, badge):
+    run(tmp_path, ScriptedJudge([verdicts]))
+    assert re.search('id="status"[^>]*>(.*?)<', page(tmp_path))[1] == badge
+
+
+def test_only_an_instruction_that_was_sent_is_shown_as_applied(tmp_path):
+    def fates():
+        return re.findall('why">((?:Not a|A)pplied.*?):', page(tmp_path))
+
+    run(tmp_path, loop={"max_edits": 1})
+    assert fates() == ["Applied in round 1", "Not applied, since the run ended here"]
+    resume(tmp_path, edit="add a hat", generator=HashPainter(), reasoner=ScriptedJudge([True]))
+    assert fates()[:2] == ["Applied in round 1", "Not applied, since you gave an instruction"]
+
+
+def test_each_kind_of_fault_gets_its_own_advice(tmp_path):
+    faults = {
+        AccessError("401"): ("key", True),
+        Refusal("no"): ("other words", False),
+        ConfigError("no GPU"): ("vacot doctor", True),
+        BackendError("502"): ("its service failed", True),
+        OSError(errno.ENOSPC, "No space left on device"): ("disk is full", True),
+        RuntimeError("CUDA out of memory"): ("smaller size", True),
+        KeyboardInterrupt(): ("Nothing went wrong", True),
+    }
+    for number, (fault, (words, resumable)) in enumerate(faults.items()):
+        with pytest.raises(type(fault)):
+            run(tmp_path / str(number), painter=HashPainter(Mock(side_effect=fault)))
+        advice = re.search('id="advice">(.*?)</p>', page(tmp_path / str(number)), re.DOTALL)[1]
+        assert words in advice and ("vacot resume" in advice) == resumable

@@ -17,6 +17,7 @@ from vacot_agent.runs.report import REPORT
 INDEX, THUMBNAILS = "index.html", "thumbnails"
 SIDE = 192
 TONES = {"satisfied": "good", "unverified": "warn", "unsatisfied": "warn", "error": "bad", "invalid": "bad"}
+TONES |= {"approved": "good", "rejected": "bad"}
 TONES |= {"correct": "good", "wrong": "warn", "missing": "bad", "unreadable": "bad"}  # a benchmark's
 
 Cell = str | int | float | None
@@ -32,6 +33,11 @@ class IndexEntry:
     notes: Sequence[str] = ()  # the failing checks, or an error
     values: Mapping[str, Cell] = field(default_factory=dict)  # further columns
     remarks: Sequence[str] = ()  # what is no fault, such as a check that was not made
+
+    @property
+    def needs_attention(self) -> bool:
+        tone = TONES.get(self.status)
+        return tone != "good" and bool(tone or self.notes)
 
 
 def _link(target: Path, folder: Path) -> str:
@@ -68,8 +74,10 @@ def write_index(
     entries: Iterable[IndexEntry],
     summary: str = "",
     tables: Mapping[str, Sequence[Sequence[Cell]]] | None = None,
+    fault: str | None = None,
 ) -> Path:
-    """`tables` go above the runs, each under its heading and with its first row as the header."""
+    """`tables` go above the runs, each under its heading and with its first row as the header. `fault` is what
+    stopped the work, as "TypeName: its message"."""
     folder, entries = folder.resolve(), list(entries)
     return write_page(
         folder / INDEX,
@@ -80,5 +88,7 @@ def write_index(
         rows=((entry, _links(entry, folder)) for entry in entries),
         columns=list(dict.fromkeys(name for entry in entries for name in entry.values)),
         counts=Counter(entry.status for entry in entries),
+        attention=sum(entry.needs_attention for entry in entries),
+        fault=fault,
         tones=TONES,
     )

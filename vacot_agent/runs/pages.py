@@ -10,8 +10,10 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from PIL.Image import Image
 
+from vacot_agent.checklist import Evaluation
 from vacot_agent.files import write_atomic
 from vacot_agent.images import data_url, png_bytes, to_srgb
+from vacot_agent.runs.advice import advice, resumable
 
 TINY = 128  # a picture no larger is kept exact, and enlarged without smoothing
 
@@ -24,8 +26,12 @@ class Thumbnail:
     height: int
 
     @property
-    def tiny(self) -> bool:
+    def exact(self) -> bool:
         return self.format == "png"
+
+    @property
+    def tiny(self) -> bool:
+        return self.exact and max(self.width, self.height) <= TINY
 
     @property
     def uri(self) -> str:
@@ -46,7 +52,16 @@ def duration(seconds: float) -> str:
     return f"{seconds:.1f} s" if seconds < 120 else f"{seconds / 60:.1f} min"
 
 
-_templates = Environment(
+def standing(evaluation: Evaluation) -> str:
+    verdicts = [verdict.passed for verdict in evaluation.verdicts]
+    failed, unmade = verdicts.count(False), verdicts.count(None)
+    checks = f"of {len(verdicts)} check{'s' * (len(verdicts) > 1)}"
+    if failed:
+        return f"{failed} {checks} fail{'s' * (failed == 1)}" + (f", {unmade} not made" if unmade else "")
+    return f"{unmade} {checks} not made" if unmade else "Every check passed"
+
+
+templates = Environment(
     loader=PackageLoader("vacot_agent.runs"),
     autoescape=True,
     undefined=StrictUndefined,
@@ -54,17 +69,20 @@ _templates = Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-_templates.filters |= {
+templates.tests["resumable"] = resumable
+templates.filters |= {
+    "advice": advice,
     "duration": duration,
     "grouped": "{:,}".format,
     "sha256": lambda script: base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+    "standing": standing,
     "thumbnail": thumbnail,
 }
 
 
 def render(template: str, **values: Any) -> str:
     """`template` is a file in `templates/`. A whole page extends `base.html`."""
-    page = _templates.get_template(template).render(values)
+    page = templates.get_template(template).render(values)
     return page.encode(errors="replace").decode()  # a reply or a file's name may hold half a surrogate pair
 
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 from vacot_agent.errors import RequestError
 from vacot_agent.files import write_atomic
@@ -14,7 +15,7 @@ from vacot_agent.runs.pages import Thumbnail, render, thumbnail, write_page
 from vacot_agent.runs.story import Story
 from vacot_agent.runs.trace import Diverged
 
-REPORT = "report.html"
+REPORT, BATCH = "report.html", "batch.json"
 LARGE, SMALL = 768, 256  # pixels along a thumbnail's longer side
 
 
@@ -31,12 +32,23 @@ def _pictures(run: RunFolder, story: Story, longest: int) -> dict[str, Thumbnail
     return pictures
 
 
+def batch_of(run_dir: Path) -> Path | None:
+    """The folder of the batch that a run is a row of. Such a run is in runs/ID/ there."""
+    runs = run_dir.parent.parent
+    return runs.parent if runs.name == "runs" and (runs.parent / BATCH).is_file() else None
+
+
 def write_report(run_dir: str | Path) -> Path:
     run = RunFolder.open(run_dir)
     story = Story.read(run)
     config = as_yaml(json.dumps(story.config, default=str))
+    pictures = _pictures(run, story, LARGE)
+    if story.best and (name := story.best.image) in pictures:  # the file itself, so that a copy of the page can save it
+        pictures[name] = Thumbnail(run.file(name).read_bytes(), "png", *run.image(name).size)
+    row = unquote(run.path.parent.name) if batch_of(run.path) else None
+    home = "/".join(["", *run.path.parts[-3 if row else -1 :], REPORT])  # how its path ends, wherever the folder moves
     return write_page(
-        run.file(REPORT), "report.html", story=story, pictures=_pictures(run, story, LARGE), config=config
+        run.file(REPORT), "report.html", story=story, pictures=pictures, config=config, row=row, home=home
     )
 
 

@@ -104,6 +104,26 @@ class Story:
     def total(self) -> Cost:
         return _cost(self.events)
 
+    def applied_in(self, round: Round) -> Round | None:
+        """The round that was made by the edit that `round`'s evaluation suggests."""
+        asked = round.image, round.evaluation.instruction
+        return next((later for later in self.rounds if (later.edited_from, later.instruction) == asked), None)
+
+    def fate(self, round: Round) -> str:
+        """What became of that suggestion."""
+        if applied := self.applied_in(round):
+            return f"Applied in round {applied.index}:"
+        if round.steered:
+            return "Not applied, since you gave an instruction:"
+        if round is self.rounds[-1]:
+            return "Not applied, since the run ended here:" if self.finished else "Not applied yet:"
+        following = self.rounds[round.index + 1]
+        if not following.edited_from:
+            return f"Not applied, since round {following.index} is no edit:"
+        return f"Not applied, since round {following.index} used " + (
+            "other words:" if following.edited_from == round.image else "an earlier image:"
+        )
+
     def why_not(self, other: Round) -> str:
         """Why the best round was kept in place of `other`: the first rule of `kept_round` that tells them apart."""
         assert self.best
