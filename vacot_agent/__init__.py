@@ -4,19 +4,21 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from vacot_agent.batch import resume
     from vacot_agent.checklist import Checklist, Evaluation, Item, Verdict
     from vacot_agent.config import Config, load_config
     from vacot_agent.errors import BackendError, ConfigError, RequestError, VacotError
-    from vacot_agent.graphs import build_graph, check, make_checkpointer, resume
+    from vacot_agent.graphs import build_graph, check, make_checkpointer
     from vacot_agent.images import load_image
     from vacot_agent.serve.tools.langchain import image_tools
 
 # Lazy, so that `vacot --help` does not wait for LangGraph.
 _MODULES = {
+    "batch": ["resume"],
     "checklist": ["Checklist", "Evaluation", "Item", "Verdict"],
     "config": ["Config", "load_config"],
     "errors": ["BackendError", "ConfigError", "RequestError", "VacotError"],
-    "graphs": ["build_graph", "check", "make_checkpointer", "resume"],
+    "graphs": ["build_graph", "check", "make_checkpointer"],
     "images": ["load_image"],
     "serve.tools.langchain": ["image_tools"],
 }

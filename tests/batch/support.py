@@ -34,5 +34,6 @@ class Studio:
         with (self.out / "results.csv").open(encoding="utf-8-sig", newline="") as file:
             return list(csv.DictReader(file, delimiter=delimiter))
 
-    def images(self):
-        return {path.name: path.read_bytes() for path in (self.out / "images").glob("[!.]*")}
+    def images(self, *places):
+        paths = (path for place in places or ("images", "failed") for path in (self.out / place).glob("[!.]*"))
+        return {path.name: path.read_bytes() for path in paths}

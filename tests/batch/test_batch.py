@@ -57,7 +57,7 @@ def test_a_moved_batch_a_deleted_image_and_an_undone_change_cost_nothing(tmp_pat
     before = studio.images()
     studio.batch(mugs(1, seed=5)).run()
     studio = Studio(shutil.move(tmp_path / "a", tmp_path / "b"))
-    (studio.out / "images/m1.png").unlink()
+    (studio.out / "removed/m1.png").unlink()
     studio.batch(mugs(2)).run()
     assert studio.drawn == [] and studio.images() == before
 

@@ -1,5 +1,6 @@
 """Rows through one graph, on the shared runner."""
 
+import sys
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cache, partial
@@ -9,20 +10,24 @@ from typing import Any
 
 from vacot_agent.backends.protocols import Generator, Reasoner
 from vacot_agent.backends.remote.service import Remote
-from vacot_agent.batch.estimate import Estimate, judge_test_calls, most_calls
+from vacot_agent.batch.estimate import Estimate, judge_test_calls, most_calls, most_edit_calls
 from vacot_agent.batch.folder import BatchFolder
+from vacot_agent.batch.listing import Listing
 from vacot_agent.batch.meter import Metered
-from vacot_agent.batch.results import BatchResult, RowResult, row_result, write_results
+from vacot_agent.batch.results import BatchResult, RowResult, gather, row_result
+from vacot_agent.batch.reviews import Review
 from vacot_agent.batch.shots import Shot, Source, derived_seed, read_shots
 from vacot_agent.config import PLAIN, ConfigSource, load_config, make_backends
-from vacot_agent.errors import ConfigError, RequestError
+from vacot_agent.errors import ConfigError, Refusal, RequestError
 from vacot_agent.files import content_hash
 from vacot_agent.graphs import build_graph
 from vacot_agent.graphs.compiled import Graph
+from vacot_agent.graphs.resume import ask_for_edit
 from vacot_agent.graphs.start import naming, open_run, prepare
 from vacot_agent.jobs.folder import Jobs, telling
 from vacot_agent.jobs.runner import Job, Outcome, fingerprint, read_outcomes
 from vacot_agent.jobs.setups import Setup
+from vacot_agent.runs.advice import describe
 from vacot_agent.runs.folder import MANIFEST, RESULT, RunFolder
 from vacot_agent.runs.request import Request
 
@@ -79,24 +84,36 @@ class Batch:
         self.setup.save(self.folder.path)
         meter = Metered(self.generator, max_images)
         work = partial(self._work, cache(partial(self._graph, meter)), meter)
-        jobs = Jobs(_jobs(rows, shots), work, workers or self._workers(), stands=self._stands)
+        jobs = Jobs(self._jobs(rows, shots), work, workers or self._workers(), stands=self._stands)
         tell = telling(lambda outcome: on_row(row_result(self.folder, _shot_of(outcome, shots), outcome)))
+        handled = sys.exception()  # by the caller
 
         def write(outcomes: dict[str, Outcome]) -> BatchResult:
+            fault = sys.exception()
             shots.extend(shot for shot, _ in rows)  # those that were not reached
-            results = [row_result(self.folder, shot, outcomes.get(shot.id)) for shot in shots]
-            write_results(result := BatchResult(self.folder.path, results, meter.capped))
-            return result
+            listing = Listing(shots, describe(fault) if fault and fault is not handled else None)
+            return gather(self.folder, listing, outcomes, meter.capped)
 
         return self.folder.complete(jobs, write, tell, even_if_stopped=True)
+
+    def list_rows(self) -> None:
+        """Make the folder and list the rows in it, so that a `Board` shows them before the first run has ended."""
+        shots = [shot for shot, _ in self._read()]
+        self.folder.claim()
+        Listing(shots).save(self.folder.path)
 
     def estimate(self) -> Estimate:
         """Check every row as its run would, images and size included. Nothing is written, and no model is called."""
         rows, outcomes, estimate = self._read(), read_outcomes(self.folder.path), Estimate()
         for shot, request in rows:
             attempts, outcome = self.folder.attempts(shot.id, shot.fingerprint), outcomes.get(shot.id)
-            if request is None:
+            if self.folder.approval(shot):
+                estimate.done += 1
+            elif request is None:
                 estimate.invalid.append(shot)
+            elif rejection := self._edit_due(shot.id, shot.fingerprint):
+                run = RunFolder(self.folder.path / rejection.data["run"])
+                estimate.add(*most_edit_calls(run, self.config.loop, self.reasoner))
             elif self._done(shot, outcome) or (number := attempts.due(self.redo_unsatisfied)) is None:
                 estimate.done += 1
             elif error := self._objection(request):
@@ -119,6 +136,14 @@ class Batch:
             (self.folder.recognised(shot, outcomes.get(shot.id)), request) for shot, request in chain([first], rows)
         )
 
+    def _jobs(self, rows: Rows, shots: list[Shot]) -> Iterator[Job]:
+        """Only the shots are kept. A request, which may hold pixels, lives as long as its job. An approved row is the
+        job that it was when it was approved, whatever has changed since."""
+        for shot, request in rows:
+            shots.append(shot)
+            if request:
+                yield Job(shot.id, (self.folder.approval(shot) or shot).fingerprint, request, shot.where)
+
     def _workers(self) -> int:
         """A local model serves one caller at a time, so only waiting on a server is worth overlapping."""
         return REMOTE_WORKERS if isinstance(self.generator, Remote) or isinstance(self.reasoner, Remote) else 1
@@ -134,6 +159,10 @@ class Batch:
         return outcome is not None and outcome.settles(shot.fingerprint) and self._stands(outcome)
 
     def _stands(self, outcome: Outcome) -> bool:
+        if self.folder.reviews.approval(outcome.id):
+            return True
+        if (rejection := self.folder.reviews.rejection(outcome.id, outcome.data)) and not rejection.refusal:
+            return False
         return self.folder.holds(outcome) and not (self.redo_unsatisfied and outcome.data["row"]["failing"])
 
     def _graph(self, meter: Metered, without: tuple[str, ...]) -> Graph:
@@ -142,27 +171,44 @@ class Batch:
 
     def _work(self, graph: Callable[[tuple[str, ...]], Graph], meter: Metered, job: Job) -> dict[str, Any]:
         attempts, request = self.folder.attempts(job.id, job.fingerprint), job.payload
-        if (number := attempts.due(self.redo_unsatisfied)) is not None:
+        if (approval := self.folder.reviews.approval(job.id)) and approval.fingerprint == job.fingerprint:
+            return approval.data
+        if rejection := self._edit_due(job.id, job.fingerprint):
+            meter.take(0)
+            self._edit(graph, rejection)
+        elif (number := attempts.due(self.redo_unsatisfied)) is not None:
             meter.take(0)  # or a plan would be paid for that no image can follow
             options = {"run_dir": attempts.run(number).path, "resume": True}
             without = _steps_off(attempts.run(number))
             self._open(dict(request, seed=derived_seed(request.seed, number) if number else request.seed), options)
             graph(without).invoke({}, {"configurable": options})
-        run, result = attempts.best()
-        self.folder.publish(job.id, run)
-        row = {
-            "failing": list(map(str, result.failing)),
-            "unchecked": {
-                str(item): verdict.reason for item, verdict in result.best.evaluation.unchecked(result.best.checklist)
-            },
-            "notes": [*([f"An edit was refused: {result.refusal}"] if result.refusal else []), *result.notes],
-            "rounds": len(result.rounds),
-            "attempts": len(attempts.finished()),
-            "seed": run.request.seed,
-            "usage": attempts.usage().model_dump(),
-        }
-        folder = run.path.relative_to(self.folder.path).as_posix()
-        return {"run": folder, "result": content_hash(run.file(RESULT)), "row": row}
+        return self.folder.finish(job.id, job.fingerprint)
+
+    def _edit_due(self, id: str, fingerprint: str) -> Review | None:
+        """The rejection whose note has yet to become an edit of the row's image."""
+        review = self.folder.reviews.latest(id)
+        if not review or not review.note or review.refusal or review.fingerprint != fingerprint:
+            return None
+        result = self.folder.path / review.data["run"] / RESULT
+        return review if result.is_file() and content_hash(result) == review.data["result"] else None
+
+    def _edit(self, graph: Callable[[tuple[str, ...]], Graph], rejection: Review) -> None:
+        """A note that cannot become an edit leaves the row rejected, with the reason, and is not sent again."""
+        run = RunFolder.open(self.folder.path / rejection.data["run"])
+        self.generator.check()
+        self.reasoner.check()
+        try:
+            run.upgrade()
+            with run.lock():
+                if len(run.rounds()) == rejection.data["row"]["rounds"]:  # or it was judged before a kill
+                    ask_for_edit(run, {"instruction": rejection.note}, self.config.loop.keep)
+            graph(_steps_off(run)).invoke({}, {"configurable": {"run_dir": run.path, "resume": True}})
+        except ConfigError:
+            raise
+        except (Refusal, RequestError) as error:
+            with self.folder.reviews.lock:
+                if self.folder.reviews.latest(rejection.id) == rejection:
+                    self.folder.reviews.add(rejection.model_copy(update={"refusal": str(error)}))
 
     def _open(self, request: dict[str, Any], options: dict[str, Any]) -> None:
         """Here and not in the graph, to tell a fault of this row's from one that every row would meet."""
@@ -178,14 +224,6 @@ def _steps_off(run: RunFolder) -> tuple[str, ...]:
     """A run goes on without the steps that it began without, as one from before they were added did."""
     loop = run.config.get("loop", {}) if run.has(MANIFEST) else {}
     return tuple(step for step, off in PLAIN.items() if step in loop and loop[step] == off)
-
-
-def _jobs(rows: Rows, shots: list[Shot]) -> Iterator[Job]:
-    """Only the shots are kept. A request, which may hold pixels, lives as long as its job."""
-    for shot, request in rows:
-        shots.append(shot)
-        if request:
-            yield Job(shot.id, shot.fingerprint, request, shot.where)
 
 
 def _shot_of(outcome: Outcome, shots: list[Shot]) -> Shot:

@@ -57,6 +57,13 @@ def most_calls(request: Request, run: RunFolder, loop: Loop, reasoner: Reasoner)
     return images, planning + (len(drawn) + given) * judging + rewordings
 
 
+def most_edit_calls(run: RunFolder, loop: Loop, reasoner: Reasoner) -> tuple[int, int]:
+    """The same for the one edit that a rejection's note becomes. The note is a further item, and may replace others."""
+    items = len(run.rounds()[-1].checklist) + 1
+    amending, judging = (items, items + 1) if _is_stock(reasoner) else (1, 1)
+    return loop.candidates, amending + loop.candidates * judging
+
+
 def judge_test_calls(loop: Loop, reasoner: Reasoner) -> int:
     """The test on known pairs, which each rank may have to give once."""
     if not (loop.test_judge and isinstance(unwrapped(reasoner), LanguageReasoner)):

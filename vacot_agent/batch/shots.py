@@ -4,7 +4,7 @@ import hashlib
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -25,6 +25,7 @@ Source = str | Path | Iterable[Mapping[str, Any] | Row]
 MAX_NAME = 200  # bytes: a file system allows 255, and a draft's name is longer
 _UNSAFE = re.compile(r'[<>:"/\\|?*%]|^[.-]|\.$|^(?=(?:con|prn|aux|nul|com\d|lpt\d)(?:\.|$)).', re.IGNORECASE)
 _IGNORED = re.compile(r"[_#].*|(?:note|comment|remark)s?")  # any other column may be a misspelt one
+_TAKEN = "its id is taken by"
 _NUMBERED = re.compile(r"image_?([1-9]\d{0,3})?")
 
 
@@ -36,11 +37,21 @@ class Shot:
     fingerprint: str = ""
     error: str | None = None  # why the row cannot be used
     earlier: tuple[str, ...] = ()  # the fingerprints that other releases gave this same row
+    own: dict[str, str] = field(default_factory=dict)  # the columns that are the user's own, for an export
+
+    @property
+    def repeats_an_id(self) -> bool:
+        return (self.error or "").startswith(_TAKEN)
 
 
 def file_name(id: str) -> str:
     """The id as one harmless name on any system. What could be more than text becomes %XX, so no two ids meet."""
     return _UNSAFE.sub(lambda unsafe: f"%{ord(unsafe[0]):02X}", id)
+
+
+def folded(id: str) -> str:
+    """Equal for ids to which macOS and Windows would give one file."""
+    return unicodedata.normalize("NFC", id).casefold()
 
 
 def _check_id(given: Any, where: str, seen: dict[str, str]) -> None:
@@ -50,8 +61,8 @@ def _check_id(given: Any, where: str, seen: dict[str, str]) -> None:
         raise RequestError("its id has a line break or another control character")
     if len(file_name(id).encode()) > MAX_NAME:
         raise RequestError(f"its id is too long for a file's name: the limit is {MAX_NAME} bytes")
-    if (key := unicodedata.normalize("NFC", id).casefold()) in seen:  # macOS and Windows would give both one file
-        raise RequestError(f"its id is taken by {seen[key]} (capitals make no difference)")
+    if (key := folded(id)) in seen:
+        raise RequestError(f"{_TAKEN} {seen[key]} (capitals make no difference)")
     seen[key] = where
 
 
@@ -148,6 +159,7 @@ def read_shots(
     seen: dict[str, str] = {}
     for row in _rows(source):
         id, prompt = ("" if row.data.get(key) is None else str(row.data[key]).strip() for key in ("id", "prompt"))
+        own = {key: str(cell) for key, cell in row.data.items() if cell is not None and _IGNORED.fullmatch(str(key))}
         try:
             if row.error:
                 raise RequestError(row.error)
@@ -157,7 +169,7 @@ def read_shots(
                 request = request.model_copy(update={"seed": derived_seed(seed, id)})
             content = _words(request), [_content(image) for image in (*request.images, request.start_image)]
         except (ValueError, OSError, RuntimeError) as error:  # pathlib raises all three for a path that cannot be one
-            yield Shot(row.where, id, prompt, error=str(error).removeprefix("request: ")), None
+            yield Shot(row.where, id, prompt, error=str(error).removeprefix("request: "), own=own), None
         else:
             present, *earlier = (fingerprint(setup, *content) for setup in setups)
-            yield Shot(row.where, id, prompt, present, earlier=tuple(earlier)), request
+            yield Shot(row.where, id, prompt, present, earlier=tuple(earlier), own=own), request

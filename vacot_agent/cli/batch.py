@@ -1,4 +1,4 @@
-"""`vacot batch`: many requests from one file."""
+"""`vacot batch`: many requests from one file. `approve`, `reject` and `export` review what it made."""
 
 from collections import Counter
 from dataclasses import asdict
@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from vacot_agent.cli.common import ConfigOption, JsonOption, OutOption, SeedOption, SetOption, command, first_few, plain
+from vacot_agent.errors import RequestError
 
 if TYPE_CHECKING:
     from vacot_agent.batch import BatchResult, Estimate, RowResult
@@ -48,6 +49,74 @@ def batch(
             error.add_note(f"hint: finished rows are kept in {folder}, and the same command goes on from there")
         raise
     return _show_result(result) if first else None
+
+
+Folder = Annotated[Path, typer.Argument(metavar="DIR", help="The batch's folder.")]
+Ids = Annotated[list[str] | None, typer.Argument(metavar="ID...", help="The rows.", show_default=False)]
+Undo = Annotated[bool, typer.Option("--undo", help="Take back what you said of those rows.")]
+
+
+@command
+def approve(
+    folder: Folder,
+    ids: Ids = None,
+    passing: Annotated[
+        bool, typer.Option("--passing", help="Every unreviewed row that passes all its checks.")
+    ] = False,
+    undo: Undo = False,
+    as_json: JsonOption = False,
+) -> dict[str, Any]:
+    """Approve images of a batch. No rerun or change of settings replaces them."""
+    from vacot_agent.batch import Board
+
+    if not (ids or passing) or (passing and undo):
+        raise RequestError("name the rows by their ids" + ("" if undo else ", or give --passing"))
+    board = Board(folder)
+    chosen = [*(ids or []), *(board.passing() if passing else [])]
+    (board.withdraw if undo else board.approve)(*chosen)
+    return _show_review(board.refresh(), chosen)
+
+
+@command
+def reject(
+    folder: Folder,
+    ids: Ids = None,
+    note: Annotated[str, typer.Option(metavar="TEXT", help="What to change. With none, it is drawn afresh.")] = "",
+    undo: Undo = False,
+    as_json: JsonOption = False,
+) -> dict[str, Any]:
+    """Reject images of a batch. Its next run edits each as the note says."""
+    from vacot_agent.batch import Board
+
+    if not ids:
+        raise RequestError("name the rows by their ids")
+    board = Board(folder)
+    if undo:
+        board.withdraw(*ids)
+    else:
+        board.reject(*ids, note=note)
+        typer.echo(f"Run the batch again to {'make the edit' if note.strip() else 'draw afresh'}.")
+    return _show_review(board.refresh(), ids)
+
+
+@command
+def export(
+    folder: Folder,
+    to: Annotated[Path, typer.Argument(metavar="TO", help="A new .zip file, or a new folder.")],
+    as_json: JsonOption = False,
+) -> dict[str, Any]:
+    """Copy a batch's approved images, named by id, with their table."""
+    from vacot_agent.batch import Board
+
+    count = Board(folder).export(to)
+    typer.echo(plain(f"Approved images: {count:,}, with their table, in {to}"))
+    return {"export": to, "images": count}
+
+
+def _show_review(result: "BatchResult", ids: list[str]) -> dict[str, Any]:
+    typer.echo(result.summary)
+    reviews = Counter(row.review for row in result.rows)
+    return {"folder": result.folder, "ids": ids, "approved": reviews["approved"], "rejected": reviews["rejected"]}
 
 
 def _show_row(row: "RowResult") -> None:

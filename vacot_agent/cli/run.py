@@ -55,11 +55,14 @@ def resume(
     as_json: JsonOption = False,
 ) -> dict[str, Any]:
     """Finish a run that was stopped, repeating no finished image."""
+    from vacot_agent.batch import follow_edit
     from vacot_agent.cli.live import run_live
     from vacot_agent.graphs import reopen
 
     config, options = reopen(run_dir, edit, overrides or [], mask=mask)
-    return run_live(config, {}, options)
+    result = run_live(config, {}, options)
+    follow_edit(options["run_dir"])
+    return result
 
 
 @command

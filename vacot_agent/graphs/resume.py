@@ -41,7 +41,7 @@ def reopen(
     run.upgrade()
     with run.lock():
         if edit is not None:
-            _ask_for_edit(run, {"instruction": edit, "mask": mask}, config.loop.keep)
+            ask_for_edit(run, {"instruction": edit, "mask": mask}, config.loop.keep)
         elif overrides:
             _decide_afresh(run)
         if overrides:
@@ -65,7 +65,7 @@ def _decide_afresh(run: RunFolder) -> None:
         run.file(DRAFT.format(index)).unlink(missing_ok=True)
 
 
-def _ask_for_edit(run: RunFolder, reply: dict[str, Any], keep: str) -> None:
+def ask_for_edit(run: RunFolder, reply: dict[str, Any], keep: str) -> None:
     """Recorded as what a person said after the last round, and a `stop` after the next. The result stays until there
     is a new one. An earlier edit that was refused or broke off gives way to this one."""
     if not run.has(RESULT) or not (rounds := run.rounds()):
