@@ -9,10 +9,10 @@ import pytest
 
 from tests.batch.support import mugs
 from tests.commands import vacot, vacot_json
-from tests.fakes import HashPainter, ScriptedJudge, snapshot
+from tests.fakes import HashPainter, ScriptedJudge, plain, snapshot
 from tests.format1 import restored
 from vacot_agent import RequestError, resume
-from vacot_agent.batch import Board
+from vacot_agent.batch import Batch, Board
 from vacot_agent.errors import AccessError, Refusal
 
 ONCE = {"max_edits": 0}
@@ -183,3 +183,15 @@ def test_a_batch_of_format_1_can_be_reviewed_and_a_later_format_is_refused(tmp_p
     with (out / "reviews/log.jsonl").open("a") as log:
         log.write(json.dumps({"format": 3}) + "\n")
     assert "upgrade vacot-agent" in vacot("approve", out, "--passing").stderr
+
+
+def test_a_batch_stays_within_its_tokens_and_its_cost(studio):
+    result = studio.batch(mugs(5)).run(max_tokens=30)  # a row takes 12
+    assert result.capped and result.usage.tokens == 24 and "30 tokens" in index(studio)
+    priced = plain() | {"budget": {"prices": {"image": 0.04}}}
+    batch = Batch(
+        studio.write(mugs(5)), studio.folder / "priced", priced, generator=HashPainter(), reasoner=studio.judge
+    )
+    assert batch.run(max_cost=0.1).usage.images == 2
+    with pytest.raises(RequestError, match="needs `prices`"):
+        studio.batch(mugs(5)).run(max_cost=1)

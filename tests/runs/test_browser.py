@@ -107,7 +107,6 @@ def test_an_index_of_a_thousand_runs(tmp_path, tab):
 
 
 def saved(tab, link):
-    tab.context.set_offline(False)  # offline, Chromium holds back even the download of a data URL
     with tab.expect_download() as download:
         link.click()
     return download.value.suggested_filename, download.value.path().read_bytes()

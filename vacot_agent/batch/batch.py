@@ -1,7 +1,7 @@
 """Rows through one graph, on the shared runner."""
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from dataclasses import replace
 from functools import cache, partial
 from itertools import chain
@@ -13,10 +13,11 @@ from vacot_agent.backends.remote.service import Remote
 from vacot_agent.batch.estimate import Estimate, judge_test_calls, most_calls, most_edit_calls
 from vacot_agent.batch.folder import BatchFolder
 from vacot_agent.batch.listing import Listing
-from vacot_agent.batch.meter import Metered
+from vacot_agent.batch.meter import Metered, own_share
 from vacot_agent.batch.results import BatchResult, RowResult, gather, row_result
 from vacot_agent.batch.reviews import Review
 from vacot_agent.batch.shots import Shot, Source, derived_seed, read_shots
+from vacot_agent.budget import Budget, BudgetSpent, Purse
 from vacot_agent.config import PLAIN, ConfigSource, load_config, make_backends
 from vacot_agent.errors import ConfigError, Refusal, RequestError
 from vacot_agent.files import content_hash
@@ -24,12 +25,14 @@ from vacot_agent.graphs import build_graph
 from vacot_agent.graphs.compiled import Graph
 from vacot_agent.graphs.resume import ask_for_edit
 from vacot_agent.graphs.start import naming, open_run, prepare
+from vacot_agent.graphs.steps import RunPurse
 from vacot_agent.jobs.folder import Jobs, telling
 from vacot_agent.jobs.runner import Job, Outcome, fingerprint, read_outcomes
 from vacot_agent.jobs.setups import Setup
 from vacot_agent.runs.advice import describe
 from vacot_agent.runs.folder import MANIFEST, RESULT, RunFolder
 from vacot_agent.runs.request import Request
+from vacot_agent.settings import parse
 
 Rows = Iterator[tuple[Shot, Request | None]]
 
@@ -74,25 +77,45 @@ class Batch:
         workers: int | None = None,
         max_images: int | None = None,
         on_row: Callable[[RowResult], None] = lambda _: None,
+        *,
+        max_tokens: int | None = None,
+        max_cost: float | None = None,
+        only: Container[str] | None = None,
     ) -> BatchResult:
         """Do the rows that are not done. A wrong key, a spent quota or a full disk raises; a bad row does not.
 
-        `on_row` hears of each row that this process works on, as it ends.
+        `on_row` hears of each row that this process works on, as it ends. `max_cost` is at the config's
+        `budget.prices`. With `only`, the rows with other ids are left as they are.
         """
+        limits = {"images": max_images, "tokens": max_tokens, "cost": max_cost, "prices": self.config.budget.prices}
+        budget = own_share(parse(Budget, limits, "the batch's budget"))
         rows, shots = self._read(), list[Shot]()
         self.folder.claim()
         self.setup.save(self.folder.path)
-        meter = Metered(self.generator, max_images)
-        work = partial(self._work, cache(partial(self._graph, meter)), meter)
-        jobs = Jobs(self._jobs(rows, shots), work, workers or self._workers(), stands=self._stands)
+        generator, reasoner = self.generator, self.reasoner
+        if budget.tokens is not None or budget.cost is not None:
+            generator, reasoner = Purse(budget.model_copy(update={"images": None})).guard(generator, reasoner)
+        meter, spent = Metered(generator, budget.images), list[BudgetSpent]()
+        graph = cache(partial(self._graph, meter, reasoner))
+
+        def work(job: Job) -> dict[str, Any]:
+            try:
+                return self._work(graph, meter, job)
+            except BudgetSpent as error:  # it stops the batch, which then ends as a finished one does
+                if isinstance(error.purse, RunPurse):  # `config.budget` is for each row, and stops no other
+                    raise RequestError(str(error)) from None
+                spent.append(error)
+                raise
+
+        chosen = (job for job in self._jobs(rows, shots) if only is None or job.id in only)
+        jobs = Jobs(chosen, work, workers or self._workers(), stands=self._stands)
         tell = telling(lambda outcome: on_row(row_result(self.folder, _shot_of(outcome, shots), outcome)))
         handled = sys.exception()  # by the caller
 
         def write(outcomes: dict[str, Outcome]) -> BatchResult:
-            fault = sys.exception()
+            fault = sys.exception() if sys.exception() is not handled else next(iter(spent), None)
             shots.extend(shot for shot, _ in rows)  # those that were not reached
-            listing = Listing(shots, describe(fault) if fault and fault is not handled else None)
-            return gather(self.folder, listing, outcomes, meter.capped)
+            return gather(self.folder, Listing(shots, describe(fault) if fault else None), outcomes, bool(spent))
 
         return self.folder.complete(jobs, write, tell, even_if_stopped=True)
 
@@ -165,9 +188,9 @@ class Batch:
             return False
         return self.folder.holds(outcome) and not (self.redo_unsatisfied and outcome.data["row"]["failing"])
 
-    def _graph(self, meter: Metered, without: tuple[str, ...]) -> Graph:
+    def _graph(self, meter: Metered, reasoner: Reasoner, without: tuple[str, ...]) -> Graph:
         loop = self.config.loop.model_copy(update={step: PLAIN[step] for step in without})
-        return build_graph(self.config.model_copy(update={"loop": loop}), generator=meter, reasoner=self.reasoner)
+        return build_graph(self.config.model_copy(update={"loop": loop}), generator=meter, reasoner=reasoner)
 
     def _work(self, graph: Callable[[tuple[str, ...]], Graph], meter: Metered, job: Job) -> dict[str, Any]:
         attempts, request = self.folder.attempts(job.id, job.fingerprint), job.payload

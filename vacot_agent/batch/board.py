@@ -12,7 +12,7 @@ from filelock import FileLock
 from vacot_agent import graphs
 from vacot_agent.batch.folder import BatchFolder
 from vacot_agent.batch.listing import LISTING, read_listing
-from vacot_agent.batch.results import BatchResult, RowResult, gather, row_result, table_text
+from vacot_agent.batch.results import BatchResult, RowResult, gather, row_result, status_of, table_text
 from vacot_agent.batch.reviews import Review, version
 from vacot_agent.batch.shots import Shot, file_name
 from vacot_agent.errors import RequestError
@@ -59,11 +59,30 @@ class Board:
         return self._by_id[id]
 
     def row(self, id: str) -> RowResult:
-        return row_result(self.folder, self.shot(id), self.outcomes.get(id))
+        return self.result(self.shot(id))
+
+    def result(self, shot: Shot) -> RowResult:
+        return row_result(self.folder, shot, self.outcomes.get(shot.id))
 
     def rows(self) -> list[RowResult]:
         outcomes = self.outcomes
         return [row_result(self.folder, shot, outcomes.get(shot.id)) for shot in self.listing.shots]
+
+    def standings(self) -> list[str]:
+        """Each row's review, or else its status, from the records alone. It is quick however many rows there are."""
+        outcomes, reviews = self.outcomes, self.reviews.all()
+
+        def standing(shot: Shot) -> str:
+            outcome, said = outcomes.get(shot.id), reviews.get(shot.id)
+            if said and said[-1].decision == "approved" and not shot.repeats_an_id:
+                return "approved"
+            if shot.error or not outcome or outcome.fingerprint != shot.fingerprint:
+                return "invalid" if shot.error else "pending"
+            if outcome.error is not None:
+                return "error"
+            return "rejected" if said and said[-1].is_about(outcome.data) else status_of(outcome.data)
+
+        return list(map(standing, self.listing.shots))
 
     def passing(self) -> list[str]:
         """The rows that pass every check, and that nobody has reviewed."""

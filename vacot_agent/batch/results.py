@@ -63,7 +63,7 @@ class RowResult(Settings):
 class BatchResult:
     folder: Path
     rows: list[RowResult]  # of every rank, in the order given
-    capped: bool = False  # this process stopped at its share of `max_images`
+    capped: bool = False  # this process stopped at its share of a budget
     fault: str | None = None  # what stopped it, as "TypeName: its message"
 
     @property

@@ -24,9 +24,9 @@ Source = str | Path | Iterable[Mapping[str, Any] | Row]
 
 MAX_NAME = 200  # bytes: a file system allows 255, and a draft's name is longer
 _UNSAFE = re.compile(r'[<>:"/\\|?*%]|^[.-]|\.$|^(?=(?:con|prn|aux|nul|com\d|lpt\d)(?:\.|$)).', re.IGNORECASE)
-_IGNORED = re.compile(r"[_#].*|(?:note|comment|remark)s?")  # any other column may be a misspelt one
+IGNORED = re.compile(r"[_#].*|(?:note|comment|remark)s?")  # any other column may be a misspelt one
 _TAKEN = "its id is taken by"
-_NUMBERED = re.compile(r"image_?([1-9]\d{0,3})?")
+NUMBERED = re.compile(r"image_?([1-9]\d{0,3})?")
 
 
 @dataclass(frozen=True)
@@ -77,6 +77,10 @@ def _locate(source: Any, folder: Path) -> Any:
 def _split_images(cell: str, folder: Path) -> Any:
     if len(cell.encode(errors="replace")) < 255 and _locate(cell, folder).is_file():
         return [cell]
+    return split_names(cell)
+
+
+def split_names(cell: str) -> Any:
     if cell.startswith("["):
         return read_cell(cell, "images")
     return [name.strip() for name in re.split(r"[;|\n]" if re.search(r"[;|\n]", cell) else ",", cell) if name.strip()]
@@ -84,7 +88,7 @@ def _split_images(cell: str, folder: Path) -> Any:
 
 def _references(data: dict[str, Any], folder: Path) -> Any:
     """Take them out of `data`, where they are `images`, or else `image_1`, `image_2`, ..."""
-    numbered = sorted((int(match[1] or 1), key) for key in data if (match := _NUMBERED.fullmatch(key)))
+    numbered = sorted((int(match[1] or 1), key) for key in data if (match := NUMBERED.fullmatch(key)))
     if numbered and "images" in data:
         raise RequestError(f"it has both `images` and `{numbered[0][1]}`: use one or the other")
     for expected, (number, key) in enumerate(numbered, 1):
@@ -95,7 +99,7 @@ def _references(data: dict[str, Any], folder: Path) -> Any:
 
 
 def _request(row: Mapping[str, Any], folder: Path, naming: Naming | None) -> Request:
-    data = {key: value for key, value in row.items() if value not in (None, "") and not _IGNORED.fullmatch(key)}
+    data = {key: value for key, value in row.items() if value not in (None, "") and not IGNORED.fullmatch(key)}
     data.pop("id")
     data["images"] = _references(data, folder)
     if stray := next((key for key in data if key not in Request.model_fields), None):
@@ -159,7 +163,7 @@ def read_shots(
     seen: dict[str, str] = {}
     for row in _rows(source):
         id, prompt = ("" if row.data.get(key) is None else str(row.data[key]).strip() for key in ("id", "prompt"))
-        own = {key: str(cell) for key, cell in row.data.items() if cell is not None and _IGNORED.fullmatch(str(key))}
+        own = {key: str(cell) for key, cell in row.data.items() if cell is not None and IGNORED.fullmatch(str(key))}
         try:
             if row.error:
                 raise RequestError(row.error)

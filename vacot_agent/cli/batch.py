@@ -17,6 +17,8 @@ Workers = Annotated[
     int | None, typer.Option(min=1, metavar="N", help="Rows at once: 4 with a remote backend, and otherwise 1.")
 ]
 MaxImages = Annotated[int | None, typer.Option(min=0, metavar="N", help="Stop after N images. A rerun goes on.")]
+MaxTokens = Annotated[int | None, typer.Option(min=0, metavar="N", help="Stop before N tokens, in and out together.")]
+MaxCost = Annotated[float | None, typer.Option(min=0, metavar="X", help="Stop before this cost, at budget.prices.")]
 
 
 @command
@@ -28,6 +30,8 @@ def batch(
     out: OutOption = None,
     workers: Workers = None,
     max_images: MaxImages = None,
+    max_tokens: MaxTokens = None,
+    max_cost: MaxCost = None,
     redo: Annotated[bool, typer.Option("--redo-unsatisfied", help="Try those rows again, with new seeds.")] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Check every row, and count the most calls.")] = False,
     as_json: JsonOption = False,
@@ -43,7 +47,7 @@ def batch(
     if dry_run:
         return _show_estimate(rows.estimate(), max_images) if first else None
     try:
-        result = rows.run(workers, max_images, _show_row)
+        result = rows.run(workers, max_images, _show_row, max_tokens=max_tokens, max_cost=max_cost)
     except BaseException as error:
         if rows.folder.exists:
             error.add_note(f"hint: finished rows are kept in {folder}, and the same command goes on from there")

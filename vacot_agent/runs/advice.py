@@ -5,9 +5,8 @@ import re
 RETRY = "If it was a passing fault, trying again will mend it."
 # The first pattern that a fault matches decides. A fault reads "TypeName: its message".
 ADVICE = {
-    "(KeyboardInterrupt|Terminated|CancelledError):": "Nothing went wrong: it was stopped.",
-    "BudgetSpent:": "Nothing went wrong: the budget is spent. Raise it first.",
-    "Halted:": "Nothing went wrong: it was stopped, or reached a limit that you set.",
+    "(KeyboardInterrupt|Terminated|CancelledError|Halted):": "Nothing went wrong: it was stopped.",
+    "BudgetSpent:": "Nothing went wrong: a limit that you set was reached.",
     "AccessError:": "The service will not take this key, or its quota is spent. Mend that first.",
     "(Refusal|InstructionRefused):": "The same request would be refused again. Use other words or other photos.",
     "ConfigError:": "These settings cannot run here. Change them as the message says. `vacot doctor` checks them.",

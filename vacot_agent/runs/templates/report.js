@@ -28,4 +28,4 @@ for (const button of document.querySelectorAll("button[data-picture]")) {
   };
 }
 for (const link of document.querySelectorAll("a[data-save]")) offer(link, link.dataset.save);
-viewer.onclick = ({ target }) => target === viewer && viewer.close();
+viewer.addEventListener("click", ({ target }) => target === viewer && viewer.close());
