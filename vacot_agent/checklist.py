@@ -78,7 +78,8 @@ class Item(Settings):
     def __str__(self) -> str:
         if self.check_type == "prompt":
             return "the image follows the prompt" if self == PROMPT_ITEM else self.source
-        kept, target = f"{self.check_type} of {self.source}", self.target_and_changes
+        said = self.check_type == "style" and self.subject.endswith("style")  # "the style of image_2"
+        kept, target = self.source if said else f"{self.check_type} of {self.source}", self.target_and_changes
         return kept if target in (self.subject, WHOLE_IMAGE) else f"{kept} ({target})"
 
 

@@ -3,11 +3,14 @@
 import hashlib
 import os
 import shutil
+import sys
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+
+from filelock import FileLock
 
 from vacot_agent.errors import RequestError
 
@@ -45,6 +48,20 @@ def atomic(path: Path) -> Iterator[Path]:
             shutil.rmtree(draft)
         draft.unlink(missing_ok=True)
         raise
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """Wait for a lock that threads and processes share. On POSIX, filelock's own work would be a tenth of a node's."""
+    if sys.platform == "win32":
+        with FileLock(path):
+            yield
+    else:
+        import fcntl
+
+        with path.open("ab", buffering=0) as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            yield
 
 
 def write_atomic(path: Path, content: bytes | str) -> None:

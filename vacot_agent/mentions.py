@@ -25,11 +25,17 @@ def normalize_mentions(text: str) -> str:
     return _MENTION.sub(lambda mention: f"image_{_number(mention)}", text)
 
 
+@lru_cache(maxsize=1024)
+def _numbers(text: str) -> tuple[int, ...]:
+    return tuple(dict.fromkeys(map(_number, _MENTION.finditer(text))))
+
+
 def mentioned_images(text: str) -> list[int]:
     """The references that a text names, counted from 1, each once."""
-    return list(dict.fromkeys(map(_number, _MENTION.finditer(text))))
+    return list(_numbers(text))
 
 
+@lru_cache(maxsize=1024)
 def strip_mentions(text: str) -> str:
     """'the dog in image_1 and image_2' becomes 'the dog'."""
     return " ".join(_PLACE.sub("", normalize_mentions(text)).split())

@@ -262,7 +262,7 @@ def test_a_long_prompt_is_cut_into_pieces_that_fit_and_none_is_lost(text):
     [
         (
             "A photo of the red dog in image_1 on a sofa, in the style of Image 2",
-            ["identity of the red dog in image_1", "style of the style of image_2"],
+            ["identity of the red dog in image_1", "the style of image_2"],
         ),
         ("The dog in image_1 and image_2 runs", ["identity of the dog in image_1 and image_2"]),
         ("Alice from image_1 hugs image_2's dog", ["identity of Alice in image_1", "identity of the dog in image_2"]),

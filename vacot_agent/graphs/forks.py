@@ -5,7 +5,6 @@ States depart through LangGraph's time travel and `update_state`, or when anothe
 
 import threading
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -34,26 +33,21 @@ def asked_for(state: State) -> Request:
     return read_request(dict(state["request"]) | changes) if changes else state["request"]
 
 
-@dataclass
-class _Seen:
-    """What a folder is known to hold. A round that has another after it never changes, so it is compared once."""
-
-    request: Request
-    rounds: list[Round]
-
-
 @cached(LRUCache(64), key=lambda run: run.identity, lock=threading.Lock())
-def _seen(run: RunFolder) -> _Seen:
-    return _Seen(run.request, [])
+def _settled(run: RunFolder) -> list[Round]:
+    """The rounds that a folder is known to hold. One with another after it never changes, so it is compared once."""
+    return []
 
 
 def follow(step: Step, state: State) -> None:
     """Raise Diverged unless the state is the start of the folder's history. A new decision is added to that."""
-    seen, rounds = _seen(step.run), state["rounds"]
-    known = seen.rounds[: len(rounds)]
-    if asked_for(state) != seen.request or rounds[: len(known)] != known:
+    settled, rounds = _settled(step.run), state["rounds"]
+    known = settled[: len(rounds)]
+    if asked_for(state) != step.run.request or rounds[: len(known)] != known:
         raise Diverged
     for round in rounds[len(known) :]:
+        if step.run.holds(ROUND.format(round.index), round) and not step.run.has(DECISION.format(round.index)):
+            continue
         stored = step.run.round(round.index)
         if stored and round.decision and not stored.decision and round is rounds[-1]:
             if step.run.has(DRAFT.format(round.index + 1)) or stored != round.model_copy(update={"decision": None}):
@@ -61,12 +55,12 @@ def follow(step: Step, state: State) -> None:
             step.commit(DECISION.format(round.index), Decision, round.decision)
         elif stored != round:
             raise Diverged
-    seen.rounds = rounds[:-1]
+    settled[:] = rounds[:-1]
 
 
 def changes_verdicts(state: State) -> bool:
     """Whether the prompt or the references are no longer those that the rounds were judged on."""
-    old, new = _seen(RunFolder(state["run_dir"])).request, asked_for(state)
+    old, new = RunFolder(state["run_dir"]).request, asked_for(state)
     return (old.prompt, old.images) != (new.prompt, new.images)
 
 

@@ -1,7 +1,7 @@
 """A run's folder. Every result is committed to it atomically, so the folder alone is enough to finish the run."""
 
 import json
-import os
+import re
 import secrets
 import threading
 import time
@@ -16,13 +16,12 @@ from typing import Any
 
 import yaml
 from cachetools import LRUCache, cached
-from filelock import FileLock
 from PIL.Image import Image
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from vacot_agent.checklist import Checklist
 from vacot_agent.errors import RequestError
-from vacot_agent.files import FORMAT, check_format, write_atomic
+from vacot_agent.files import FORMAT, check_format, locked, write_atomic
 from vacot_agent.images import digest, load_image, png_bytes, to_srgb
 from vacot_agent.runs import format1
 from vacot_agent.runs.records import Decision, Result, Round
@@ -62,16 +61,19 @@ def _decoded(path: Path, saved: Image | None = None) -> Image:
 @lru_cache(maxsize=1024)
 def _inside(folder: Path, name: str) -> Path:
     """Names come from records, and a folder may come from someone else: none may lead outside it."""
-    path = os.path.realpath(folder / name)  # as text, since every file of a run comes through here
-    if not path.startswith(f"{folder}{os.sep}"):
-        raise RequestError(f"{folder} refers to {name}, which is outside it")
-    return Path(path)
+    path = folder
+    for part in re.split(r"[/\\]", name):  # only the parts below the folder are looked at, which is much the quicker
+        if (
+            part in ("", "..")
+            or ":" in part
+            or ((path := path / part).is_symlink() and not path.resolve().is_relative_to(folder))
+        ):
+            raise RequestError(f"{folder} refers to {name}, which is outside it")
+    return path
 
 
-@lru_cache(maxsize=64)
-def _lock_of(folder: Path) -> FileLock:
-    """Making one costs as much as taking it. Threads that share it still wait for each other."""
-    return FileLock(folder / LOCK)
+def _json(record: Any) -> bytes:
+    return _adapter(Any).dump_json(record, indent=1)
 
 
 def mask_name(mask: Image) -> str:
@@ -118,9 +120,7 @@ class RunFolder:
 
     @property
     def request(self) -> Request:
-        if (manifest := self.read(MANIFEST, _Manifest)) is None:
-            raise RequestError(f"{self.path} has lost {MANIFEST}")
-        return manifest.request
+        return _request_in(self, self.identity)
 
     @property
     def config(self) -> dict[str, Any]:
@@ -160,7 +160,7 @@ class RunFolder:
     @contextmanager
     def lock(self) -> Iterator[None]:
         """Held for a node at a time. A second process waits, and then finds that node's result committed."""
-        with _lock_of(self.path):
+        with locked(self.path / LOCK):
             yield
 
     def file(self, name: str) -> Path:
@@ -182,8 +182,15 @@ class RunFolder:
         except ValidationError as error:
             raise RequestError(f"{self.file(name)} is damaged: {explain(error)}") from None
 
+    def holds(self, name: str, record: Any) -> bool:
+        """Whether the file is this record as we write it, which is quicker to learn than what the file says."""
+        try:
+            return self.file(name).read_bytes() == _json(record)
+        except FileNotFoundError:
+            return False
+
     def write(self, name: str, record: Any) -> None:
-        write_atomic(self.file(name), _adapter(Any).dump_json(record, indent=1))
+        write_atomic(self.file(name), _json(record))
 
     def image(self, name: str, keep_alpha: bool = False) -> Image:
         """Models read a transparent picture on white."""
@@ -209,3 +216,8 @@ class RunFolder:
         names = {entry.name for entry in self.path.glob("*") if not entry.name.startswith(".")}
         if names and not (self.has(LOCK) and names <= {"inputs", CONFIG}):
             raise RequestError(f"{self.path} is not empty: give a new folder for the run")
+
+
+@lru_cache(maxsize=64)
+def _request_in(run: RunFolder, _identity: object) -> Request:
+    return run.read(MANIFEST, _Manifest).request

@@ -53,7 +53,7 @@ class Step:
 
     def commit(self, name: str, kind: Any, record: Any) -> None:
         """Store a record, unless the folder holds another in its place."""
-        if self.once(name, kind, lambda: record) != record:
+        if not self.run.holds(name, record) and self.once(name, kind, lambda: record) != record:
             raise Diverged
 
     def check_open(self) -> None:
