@@ -1,8 +1,13 @@
 import socket
 
+import pytest
+
 from tests.commands import vacot_json
+from vacot_agent import RequestError, build_graph, load_image, resume
 from vacot_agent.backends.bagel.checkpoint import NANO
 from vacot_agent.sprites.backends import Checker
+from vacot_agent.sprites.reading import read
+from vacot_agent.sprites.sampling import sample_request
 
 
 def test_nano_fits_in_the_package():
@@ -20,3 +25,19 @@ def test_the_loop_beats_a_single_pass_on_held_out_creatures(tmp_path):
     result = vacot_json("eval", "sprites", "--seed", 1, "--limit", 20, "--instructions", 0, "--out", tmp_path)
     assert result["single_pass"] < result["score"]
     assert min(result["score"], result["good_items_passed"], result["checklists_right"]) >= 0.85
+
+
+def test_nano_follows_instructions_in_turn_and_passes_nothing_outside_its_language(tmp_path, monkeypatch):
+    for name in ("amend", "evaluate"):
+        monkeypatch.setattr(Checker, name, None)
+    sample, spoon = sample_request(0, 0, held_out=True), {"check_type": "prompt", "source": "there is a spoon"}
+    request = {"prompt": "image_1 left", "images": sample.references[:1], "seed": 7, "checklist": [spoon]}
+    build_graph("nano").invoke(request, {"configurable": {"run_dir": tmp_path}})
+    with pytest.raises(RequestError, match="'happier' has no meaning"):
+        resume(tmp_path, edit="make the left one happier")
+    for words in ("make left red", "Make it teal, and make the background night."):
+        out = resume(tmp_path, edit=words)
+    left, _ = read(load_image(out["image"]))
+    assert (left.creature, left.style) == (sample.spec.creature(1)._replace(colour="teal"), "night")
+    assert [item.source for item in out["checklist"][1:]] == ["there is a spoon", words, "the prompt"]
+    assert (out["failing"], [item.source for item in out["unchecked"]]) == ([], ["there is a spoon"])
