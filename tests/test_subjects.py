@@ -12,7 +12,7 @@ from skimage import data
 from tests.backends.server import Server
 from tests.commands import vacot, vacot_json
 from tests.fakes import HashPainter, ScriptedJudge, plain, snapshot, swatch
-from vacot_agent import RequestError, build_graph, load_image, resume
+from vacot_agent import RequestError, build_graph, check, load_image, resume
 from vacot_agent.batch import Batch
 from vacot_agent.runs.folder import RunFolder
 from vacot_agent.sprites.sampling import sample_request
@@ -151,6 +151,11 @@ def test_what_is_a_name(text, names):
 @given(st.text("@ab \"'._-\n", max_size=12))
 def test_quoted_text_is_never_a_name(text):
     assert names_in('say "' + text.replace('"', "").replace("\n", "") + '"') == []
+
+
+def test_a_check_takes_a_name():
+    out = check(swatch(), prompt="@bruno on a beach", config=plain() | {"reasoner": {"kind": "measurement"}})
+    assert out["checklist"][0].images == [1, 2, 3]
 
 
 def test_an_unknown_name_suggests_the_nearest(tmp_path):

@@ -3,6 +3,7 @@
 import pytest
 from langchain_core.callbacks import UsageMetadataCallbackHandler
 from langchain_core.messages import AIMessage, HumanMessage
+from langchain_core.runnables import RunnableLambda
 from langgraph.types import Command
 
 from tests.fakes import HashPainter, ScriptedJudge, plain, snapshot, swatch
@@ -110,7 +111,7 @@ def test_a_branch_goes_on_from_any_round_and_leaves_its_run_alone(tmp_path):
     backends = {"generator": HashPainter(), "reasoner": ScriptedJudge([(False, True), False])}
     first = build_graph(plain(tmp_path), **backends).invoke(REQUEST)
     untouched, worse = snapshot(first["run_dir"]), load_image(first["run_dir"] / first["rounds"][1].image)
-    path = branch(first["run_dir"], 1)
+    path = RunnableLambda(lambda round: branch(first["run_dir"], round)).invoke(1)
     assert (load_image(path / "final.png"), resume(path, **backends)["best_round"]) == (worse, 1)
     out = resume(path, edit="add a hat", **backends)
     assert (backends["generator"].calls[-1][0].current, len(out["rounds"]), out["usage"].images) == (worse, 3, 1)

@@ -191,7 +191,7 @@ def test_a_folder_named_nano_does_not_take_the_shipped_models_place(tmp_path, mo
         ({"size": "big"}, "WIDTHxHEIGHT"),
         ({"size": (0, 8)}, "greater than 0"),
         ({"seed": -1}, "seed"),
-        ({"mask": swatch("white")}, "a mask needs a start_image"),
+        ({"mask": swatch("white")}, "a mask needs a start image"),
         ({"start_image": swatch(), "mask": swatch("black")}, "allows no change"),
         ({"start_image": swatch(), "size": "64x32"}, "another shape than the start image, 32x32"),
         ({"checklist": [{"check_type": "style", "source": "image_1", "images": [2]}]}, "leave `images` out"),

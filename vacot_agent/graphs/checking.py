@@ -25,8 +25,7 @@ class Absent(Generator):
     """Holds the generator's block, so that `resume` can later mend the picture with it."""
 
     def choose_size(self, requested: Size | None, shape: Size | None, references: int) -> Size:
-        assert shape, "a check always has a start image"
-        return shape
+        return shape or super().choose_size(requested, shape, references)
 
     def generate(self, transcript: Transcript, size: Size, seeds: Sequence[int]) -> Iterable[Image]:
         raise ConfigError("a check draws nothing")

@@ -17,7 +17,7 @@ Method = TypeVar("Method", bound=Callable[..., Any])
 def _given() -> dict[str, Any]:
     try:
         context = getattr(get_runtime(), "context", None)
-    except RuntimeError:  # called outside a graph, as training does
+    except (RuntimeError, KeyError):  # called outside a graph, as training does
         return {}
     return context.model_dump(exclude_none=True) if isinstance(context, Context) else {}
 

@@ -28,7 +28,7 @@ def _progress() -> Progress:
     `on_progress` hears the same in the caller's own thread."""
     try:
         return get_config()["configurable"].get("on_progress") or get_stream_writer()
-    except RuntimeError:  # called outside a graph, as training does
+    except (RuntimeError, KeyError):  # called outside a graph, as training does, or in another kind of runnable
         return lambda _: None
 
 

@@ -81,7 +81,7 @@ class Request(Settings):
         freeze_checklist(self.checklist or [], len(self.images))
         check_mentions(name_images(number for part in self.cast for number in part.images), len(self.images), "`cast`")
         if self.mask is not None and self.start_image is None:
-            raise ValueError("a mask needs a start_image, the picture that it marks")
+            raise ValueError("a mask needs a start image, the picture that it marks")
         return self
 
 
