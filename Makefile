@@ -5,10 +5,15 @@ QUANT := PYTHONPATH=.venv/quant
 # Without cached bytecode, every process spends five more seconds importing the model libraries.
 export PYTHONDONTWRITEBYTECODE :=
 
-.PHONY: demo test lint test-extras test-gpu
+.PHONY: demo app test lint test-extras test-gpu
 
 demo: .venv/.demo
 	$(BIN)/vacot demo
+
+# The web app on nano, with sample subjects in a library of their own.
+app: .venv/.demo
+	$(BIN)/python -c 'from vacot_agent.serve.app.samples import *; add_samples(Library("runs/app-subjects"))'
+	$(BIN)/vacot serve --config nano --out runs/app --set subjects=runs/app-subjects
 
 test: .venv/.dev
 	$(BIN)/pytest -q -n 2 --dist loadfile

@@ -3,6 +3,8 @@
 import base64
 import hashlib
 import io
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,6 +16,7 @@ from vacot_agent.checklist import Evaluation
 from vacot_agent.files import write_atomic
 from vacot_agent.images import data_url, png_bytes, to_srgb
 from vacot_agent.runs.advice import advice, resumable
+from vacot_agent.subjects.naming import Part
 
 TINY = 128  # a picture no larger is kept exact, and enlarged without smoothing
 
@@ -61,6 +64,13 @@ def standing(evaluation: Evaluation) -> str:
     return f"{unmade} {checks} not made" if unmade else "Every check passed"
 
 
+def named(text: object, cast: Sequence[Part]) -> str:
+    """The text with each subject's photos called by its name, as the person wrote it."""
+    names = {f"image_{number}": f"@{part.name}" for part in cast for number in part.images}
+    renamed = re.sub(r"\bimage_\d+\b", lambda mention: names.get(mention[0], mention[0]), str(text))
+    return re.sub(r"(@[\w-]+)(?:(?:,| and|, and) \1(?![\w-]))+", r"\1", renamed)
+
+
 templates = Environment(
     loader=PackageLoader("vacot_agent.runs"),
     autoescape=True,
@@ -75,6 +85,7 @@ templates.filters |= {
     "duration": duration,
     "grouped": "{:,}".format,
     "sha256": lambda script: base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+    "named": named,
     "standing": standing,
     "thumbnail": thumbnail,
 }
