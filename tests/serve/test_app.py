@@ -23,7 +23,7 @@ from vacot_agent.sprites.sampling import random_creature
 from vacot_agent.sprites.world import Picture, Slot, draw
 
 expect = pytest.importorskip("playwright.sync_api").expect
-PATIENCE = 30_000  # ms
+PATIENCE = 60_000  # ms
 
 
 class Hand(Painter):

@@ -13,7 +13,7 @@ from typing import Any, Literal, get_args
 from vacot_agent.backends.events import Usage
 from vacot_agent.batch.folder import FAILED, REMOVED, USABLE, BatchFolder
 from vacot_agent.batch.listing import RESULTS, Listing
-from vacot_agent.batch.reviews import Review
+from vacot_agent.batch.reviews import Review, version
 from vacot_agent.batch.shots import Shot, folded
 from vacot_agent.files import content_hash, write_atomic
 from vacot_agent.jobs.runner import Outcome
@@ -170,7 +170,10 @@ def gather(folder: BatchFolder, listing: Listing, outcomes: dict[str, Outcome], 
             if folded(id) not in listed:
                 folder.place(id, REMOVED)
         rows = [_placed(folder, row_result(folder, shot, outcomes.get(shot.id))) for shot in listing.shots]
-        result = BatchResult(folder.path, rows, capped, listing.fault)
-        write_atomic(folder.path / RESULTS, table_text([COLUMNS, *(_cells(row, folder.path) for row in rows)]))
-        write_index(folder.path, folder.path.name, map(_entry, rows), result.summary, fault=listing.fault)
+        reviewed = version(folder.reviews.log)
+    result = BatchResult(folder.path, rows, capped, listing.fault)
+    write_atomic(folder.path / RESULTS, table_text([COLUMNS, *(_cells(row, folder.path) for row in rows)]))
+    write_index(folder.path, folder.path.name, map(_entry, rows), result.summary, fault=listing.fault)
+    if version(folder.reviews.log) != reviewed:  # thumbnails take a while, and nobody is kept from reviewing meanwhile
+        folder.forget_summaries()
     return result
