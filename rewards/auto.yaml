@@ -4,4 +4,4 @@ identity:
   embedder: facebook/dinov2-small
 style: {weight: 0}
 clip: {weight: 0}
-runtime: {device: cpu}  # the GPU's memory is left to the generator
+runtime: {device: cpu, dtype: auto}  # the GPU's memory is left to the generator

@@ -2,6 +2,7 @@
 identity:
   detector: IDEA-Research/grounding-dino-tiny
   embedder: facebook/dinov2-small
+  fail_below: 0.5  # measured for this embedder only
 style:
   model: tomg-group-umd/CSD-ViT-L
 clip:

@@ -3,6 +3,7 @@
 identity:
   detector: facebook/detr-resnet-50
   embedder: facebook/dinov2-small
+  fail_below: 0.5  # measured for this embedder only
 style:
   weight: 0
 clip:

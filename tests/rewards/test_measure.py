@@ -156,7 +156,7 @@ def test_another_view_passes_and_one_dog_does_not_stand_for_two():
 def test_one_brown_bag_is_told_from_another():
     bag = request([load_image(DATA / "generated/references/handbag.jpg")], "the handbag in image_1")
     kept, other = (
-        measure(bag, load_image(DATA / f"generated/images/{n}.jpg"))[0] for n in ("03-mosaic-43", "25-xverse-42")
+        measure(bag, load_image(DATA / f"generated/images/{n}.jpg"))[0] for n in ("03-mosaic-43", "25-psr-42")
     )
     assert (kept.verdict.passed, other.verdict.passed) == (True, False) and "different" in other.verdict.reason
     assert place(kept)[2] < 0.65  # the backpack beside it is left out

@@ -58,7 +58,9 @@ class Pretrained(ABC):
     @contextmanager
     def running(self) -> Iterator[None]:
         """The recipe's precision, even inside a trainer's autocast."""
-        with torch.no_grad(), torch.autocast(self.device.type, torch.bfloat16, self.runtime.dtype == "bfloat16"):
+        native = self.device.type == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+        half = native if self.runtime.dtype == "auto" else self.runtime.dtype == "bfloat16"
+        with torch.no_grad(), torch.autocast(self.device.type, torch.bfloat16, half):
             yield
 
     def batched(self, run: Callable[[Sequence[Image]], Any], images: Sequence[Image]) -> list[Any]:

@@ -22,7 +22,7 @@ def _require_import_string(source: str) -> str:
 
 class Runtime(Settings):
     device: str = "auto"  # the accelerator, if there is one
-    dtype: Literal["float32", "bfloat16"] = "float32"
+    dtype: Literal["float32", "bfloat16", "auto"] = "float32"  # auto: bfloat16 on a CPU that has instructions for it
     batch_size: int = Field(8, ge=1)
 
 
