@@ -169,6 +169,7 @@ def test_a_person_passes_only_by_the_face_and_a_hat_is_not_failed_for_its_wearer
     assert outcome(measure(request([WOMAN], "the hat in image_1"), COFFEE, recipe)[0]) == "not checked"
     faceless = measure(person, WOMAN)[0]
     assert outcome(faceless) == "not checked" and "identity.faces is off" in faceless.verdict.reason
+    assert outcome(measure(person, COFFEE)[0]) == "fail"
 
 
 def test_a_face_model_that_cannot_be_downloaded_is_not_asked_for_again(monkeypatch):

@@ -195,8 +195,8 @@ def _by_face(item: Item, face: FaceMatch, free: Leeway) -> ItemScore:
 
 def _faceless(score: ItemScore, face: FaceMatch) -> ItemScore:
     """Looks tell only whether someone is there: a stranger in the same pose matches, and other clothes do not."""
-    if score.value is None or score.status == "missing":
-        return score
+    if score.value is None or score.status == "missing":  # a portrait hardly matches the same person far away
+        return score.model_copy(update={"finding": findings.missing(score.item, sure=False)})
     finding = Finding(reason=f"a person is known only by the face, and {face.reason}")
     value = score.value / 2 if face.status == "no_face_in_image" else score.value  # hiding a face must not pay
     return score.model_copy(update={"finding": finding, "value": value})
