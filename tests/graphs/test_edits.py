@@ -93,7 +93,8 @@ def test_a_crop_spoils_no_neighbour_that_its_margin_takes_in(tmp_path, located):
 def test_a_crop_that_comes_back_as_another_scene_is_left_out_and_a_whole_edit_follows(tmp_path, located):
     editor, other = Sloppy(), Image.fromarray(data.chelsea())
     editor.generate = lambda transcript, size, seeds: [(other if transcript.current else PHOTO).resize(size)]
-    out = run(tmp_path, [(False, True, False, True)], editor)
+    out = run(tmp_path, None, editor, judge=(judge := ScriptedJudge([(False, True, False, True)])))
+    assert len(judge.judged) == 2  # the unchanged image is not judged again
     assert ([round.move for round in out["rounds"]], out["usage"].images) == (["generate", "edit_locally", "edit"], 3)
     assert not changed(PHOTO, tmp_path / out["rounds"][1].image).any()
 

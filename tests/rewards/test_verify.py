@@ -44,7 +44,10 @@ def recipe(tmp_path):
 @pytest.fixture
 def run(tmp_path, recipe):
     generator = Scripted(BAG, STRAY, FIDO, REX)
-    config = {"loop": {"verify": recipe, "candidates": 2}, "runs": str(tmp_path / "runs")}
+    config = {
+        "loop": {"verify": recipe, "candidates": 2, "local_edits": False, "blend": False},
+        "runs": str(tmp_path / "runs"),
+    }
     graph = build_graph(config, generator=generator, reasoner=Trusting())
     return graph.invoke({"prompt": PROMPT, "images": [picture(REX)], "seed": 1}), generator
 

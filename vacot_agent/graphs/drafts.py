@@ -6,6 +6,7 @@ from vacot_agent.backends.protocols import Generator, Reasoner
 from vacot_agent.checklist import Checklist, freeze_checklist, instruction_item
 from vacot_agent.config import Loop
 from vacot_agent.errors import ConfigError, RequestError
+from vacot_agent.graphs.judge import Judge
 from vacot_agent.graphs.local_edits import can_crop
 from vacot_agent.graphs.refusals import InstructionRefused
 from vacot_agent.graphs.rules import failed_attempts, mask_so_far, round_to_edit
@@ -16,7 +17,7 @@ from vacot_agent.runs.records import Draft, Move, Round, kept_round
 from vacot_agent.runs.trace import Step
 
 
-def write_draft(state: State, step: Step, move: Move, loop: Loop, generator: Generator, reasoner: Reasoner) -> Draft:
+def write_draft(state: State, step: Step, move: Move, loop: Loop, generator: Generator, judge: Judge) -> Draft:
     request, rounds, checklist = state["request"], state["rounds"], state["checklist"]
     if not checklist:
         raise RequestError("the checklist is empty: give its items, or run `plan` first")
@@ -27,7 +28,7 @@ def write_draft(state: State, step: Step, move: Move, loop: Loop, generator: Gen
     images = [IMAGE.format(len(rounds), number) for number in range(loop.candidates)]
     steered = rounds[-1].decision if rounds and rounds[-1].steered else None
     if steered:
-        checklist = _amended(state, step, reasoner, steered.instruction)
+        checklist = _amended(state, step, judge.reasoner, steered.instruction)
     if move == "generate" or not rounds:
         return Draft(move="generate", images=images, checklist=checklist)
     edited, mask = round_to_edit(rounds, loop.keep), mask_so_far(request.mask, rounds)
@@ -39,7 +40,7 @@ def write_draft(state: State, step: Step, move: Move, loop: Loop, generator: Gen
         raw=[RAW.format(len(rounds), number) for number in range(loop.candidates)] if blended else [],
         checklist=checklist,
         edited_from=edited.image,
-        instruction=steered.instruction if steered else _instruction(state, step, edited, loop, reasoner),
+        instruction=steered.instruction if steered else _instruction(state, step, edited, loop, judge),
         mask=mask,
     )
 
@@ -56,10 +57,10 @@ def _amended(state: State, step: Step, reasoner: Reasoner, instruction: str) -> 
     return freeze_checklist([*(each for each in kept if each != item), item], len(state["request"].images))
 
 
-def _instruction(state: State, step: Step, edited: Round, loop: Loop, reasoner: Reasoner) -> str:
+def _instruction(state: State, step: Step, edited: Round, loop: Loop, judge: Judge) -> str:
     """The evaluation's own, unless edits have failed since. Then the reasoner is told what did not work."""
     tried = list(dict.fromkeys(round.instruction for round in failed_attempts(state["rounds"]) if round.instruction))
     if not loop.redraw or edited.evaluation.instruction not in tried:
         return edited.evaluation.instruction
     transcript = replace(transcript_of(state, step, edited.image, edited.evaluation), tried=tried)
-    return reasoner.instruct(transcript).strip() or edited.evaluation.instruction
+    return judge.adviser(state["request"].size).instruct(transcript).strip() or edited.evaluation.instruction

@@ -1,6 +1,6 @@
 """Equation 2 with two sources: the reasoner and the measurement answer apart, and `rules` combines them."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -54,12 +54,11 @@ class Judge:
         if self._measures(request.size, len(request.images)):
             self._verifier.check()
 
-    def planner(self, size: Size | None, note: Callable[[str], None]) -> Reasoner:
-        """A judge that takes one thing for another would also misname the subjects, and excuse changes to them."""
-        if (identity := self._standings(size).get("identity")) is None or identity.catches_wrong:
-            return self.reasoner
-        note("The judge failed its known pairs, so the checklist was taken from the prompt's phrases.")
-        return MeasurementReasoner()
+    def adviser(self, size: Size | None) -> Reasoner:
+        """Who plans, and finds other words for an edit. A judge that takes one thing for another would misname the
+        subjects and excuse changes to them, so the prompt's own phrases then take its place."""
+        identity = self._standings(size).get("identity")
+        return self.reasoner if identity is None or identity.catches_wrong else MeasurementReasoner()
 
     def evaluate(self, transcript: Transcript) -> Evaluation:
         checklist, size = transcript.checklist, transcript.current.size if transcript.current else None

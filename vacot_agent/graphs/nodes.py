@@ -5,7 +5,6 @@
 
 from collections.abc import Callable, Mapping
 from copy import copy
-from functools import partial
 from typing import Any, Literal
 
 from langchain_core.runnables import RunnableConfig
@@ -88,8 +87,9 @@ class Nodes:
             request = state["request"]
             if not self.loop.plan:
                 return freeze_checklist(request.checklist or [], len(request.images))
-            planner = partial(self.judge.planner, request.size, step.note)
-            return plan_checklist(request, transcript_of(state, step), planner, Library(self.config.subjects))
+            return plan_checklist(
+                request, transcript_of(state, step), self.judge, Library(self.config.subjects), step.note
+            )
 
         def work(state: State, step: Step) -> State:
             if state["checklist"]:  # set with `update_state`
@@ -196,7 +196,7 @@ class Nodes:
                 step,
                 move,
                 self.loop.candidates,
-                lambda: write_draft(state, step, move, self.loop, self.generator, self.reasoner),
+                lambda: write_draft(state, step, move, self.loop, self.generator, self.judge),
             )
             check_not_refused(state, step)
             if draft.move != "judge":

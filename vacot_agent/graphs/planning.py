@@ -8,6 +8,7 @@ from dataclasses import replace
 from vacot_agent.backends.protocols import LanguageReasoner, Reasoner
 from vacot_agent.backends.wrapper import unwrapped
 from vacot_agent.checklist import SCENE, Checklist, Item, cover_references, freeze_checklist, own_items, visual_items
+from vacot_agent.graphs.judge import Judge
 from vacot_agent.graphs.start import PRACTICE_SIZE
 from vacot_agent.layouts import TrainedLayout
 from vacot_agent.mentions import name_images
@@ -19,12 +20,13 @@ from vacot_agent.transcript import Transcript
 
 
 def plan_checklist(
-    request: Request, transcript: Transcript, planner: Callable[[], Reasoner], library: Library
+    request: Request, transcript: Transcript, judge: Judge, library: Library, note: Callable[[str], None]
 ) -> Checklist:
     """A request's own items take the place of planning, unless none of them is about a reference."""
     given, references = own_items(request.checklist or []), len(request.images)
     if references and not visual_items(given):
-        reasoner = planner()
+        if (reasoner := judge.adviser(request.size)) is not judge.reasoner:
+            note("The judge failed its known pairs, so the checklist was taken from the prompt's phrases.")
         named = [part for part in request.cast if part.from_library] if _plans_apart(request, reasoner) else []
         others = references - sum(len(part.images) for part in named)  # the library's photos come last
         planned = reasoner.plan(replace(transcript, references=transcript.references[:others])) if others else []

@@ -17,7 +17,7 @@ from vacot_agent.graphs.rules import prompt_so_far, round_of
 from vacot_agent.graphs.state import State
 from vacot_agent.jobs.runner import fingerprint
 from vacot_agent.runs.folder import DECISION, DRAFT, FINAL, IMAGE, RESULT, ROUND, RunFolder
-from vacot_agent.runs.records import Candidate, Decision, Draft, Move, Origin, Result, Round, StopReason
+from vacot_agent.runs.records import Candidate, Decision, Draft, Move, Origin, Result, Round, StopReason, rivals
 from vacot_agent.runs.report import reporting
 from vacot_agent.runs.trace import Diverged, Progress, Step, read_trace, traced, usage_of
 from vacot_agent.transcript import Transcript
@@ -118,12 +118,25 @@ def committed(state: State, step: Step, draft: Draft | None) -> Draft:
     return draft
 
 
+def _already_judged(state: State, run: RunFolder, draft: Draft, image: str) -> Evaluation | None:
+    """A blended edit may change nothing. A second look would cost calls, and might pass the same image by chance."""
+    if draft.raw or draft.move == "edit_locally":
+        for round in rivals(state["rounds"]) if not state["rounds"][-1].steered else ():
+            same_question = (
+                round.image == draft.edited_from and round.checklist == draft.checklist and not round.outdated
+            )
+            if same_question and run.file(round.image).read_bytes() == run.file(image).read_bytes():
+                return round.evaluation
+    return None
+
+
 def judge_round(state: State, step: Step, draft: Draft, judge: Callable[[str], Evaluation]) -> Round:
     """The draft as a round, with what a person said of it before the run was resumed. No image is judged twice."""
     run, index = step.run, len(state["rounds"])
 
     def judged(image: str) -> Candidate:
-        evaluation = step.once(f"rounds/{index}/{Path(image).stem}.json", Evaluation, lambda: judge(image))
+        name = f"rounds/{index}/{Path(image).stem}.json"
+        evaluation = step.once(name, Evaluation, lambda: _already_judged(state, run, draft, image) or judge(image))
         return Candidate(image=image, evaluation=evaluation)
 
     round = step.once(ROUND.format(index), Round, lambda: round_of(index, draft, list(map(judged, draft.images))))

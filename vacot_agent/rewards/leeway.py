@@ -21,7 +21,8 @@ _LIGHT = any_word(
 )
 _HARMLESS = any_word(
     r"""its his her their the an? and is now of pos(?:e|ture|ition) expression size scale view(?:point)? angle direction
-    orientation place(?:ment)? location background setting surroundings action"""
+    orientation place(?:ment)? location background setting surroundings action change make turn move please it
+    left right"""
 )
 _SHADE = any_word(rf"colou?r\w* recolou?r\w* hue shade paint(?:ed)? dyed to from light(?:ing)? dark {COLOUR.pattern}")
 _FACE = any_word(r"fac(?:e|ial) age\w* old\w* young\w* gender beard mask make.?up")
@@ -43,7 +44,8 @@ def leeway(item: Item, transcript: Transcript, image: Image) -> Leeway:
         prompt = prompt.replace(each.source.lower(), "") if each.check_type == "identity" else prompt
     styled = any(each.check_type == "style" for each in transcript.checklist)
     restyled = styled or bool(_MEDIUM.search(f"{prompt} {changes} {target.replace(subject, '')}"))
-    asked = _HARMLESS.sub("", changes)
+    own = set(re.findall(r"\w+", subject))  # a person's words name the subject too: "make the mug blue"
+    asked = _HARMLESS.sub("", " ".join(word for word in re.findall(r"\w+", changes) if word not in own))
     repainted = set(COLOUR.findall(target)) - set(COLOUR.findall(subject))
     renamed = item.target != WHOLE_IMAGE and head_noun(target) != head_noun(subject)
     return Leeway(

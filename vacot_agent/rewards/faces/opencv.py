@@ -6,7 +6,7 @@ from typing import Any
 
 import cv2
 import numpy as np
-from huggingface_hub import hf_hub_download
+from huggingface_hub import hf_hub_download, try_to_load_from_cache
 from PIL import Image
 
 from vacot_agent.errors import ConfigError, first_line
@@ -25,7 +25,8 @@ def _load(create: Callable[[str], Any], place: str, file: str) -> Any:
     logging.setLogLevel(0)  # silent, since OpenCV 5 warns of a target that we never set
     try:
         path = Path(place) / file if Path(place).is_dir() else Path(place)
-        return create(str(path) if Path(place).exists() else hf_hub_download(place, file))
+        cached = str(path) if Path(place).exists() else try_to_load_from_cache(place, file)
+        return create(cached if isinstance(cached, str) else hf_hub_download(place, file))
     except Exception as error:  # the hub, its HTTP client and OpenCV share no base class
         cause = first_line(error).rpartition("error: ")[2]
         raise ConfigError(f"cannot load the face model {file} from {place}: {cause}") from error
