@@ -38,6 +38,7 @@ LEFT_OUT = {
     ("docs/graph.md", "graph LR|run.json"): "a diagram, and a folder's listing",
     ("docs/tools.md", "{|NOT RIGHT"): "a client's settings and a reply; tests/serve/test_tools.py runs the servers",
     ("docs/scaling.md", "pip install|clients "): "run by tests/serve/test_ray.py, and a diagram",
+    ("docs/api.md", ""): "need a server, and are run by tests/serve/test_manual.py and test_under_load.py",
     ("docs/training.md", "records "): "a diagram",
     ("docs/paper.md", r"vacot8|omnicontext|prompts=|ours="): "run by tests/benchmarks/test_paper.py",
     ("docs/judges.md", 'vacot eval judge|{"image"'): "run by tests/benchmarks/test_judge.py",

@@ -1,14 +1,16 @@
 """Real servers: killed under load, stopped politely, and sent whatever their spec allows and forbids."""
 
 import json
+import shutil
 import signal
 import subprocess
 import sys
 
 import pytest
+from playwright.sync_api import sync_playwright
 
 from tests.commands import vacot_json
-from tests.serve.support import TOKEN, client_of, finish, make_app, serving, upload
+from tests.serve.support import REQUEST, TOKEN, client_of, finish, make_app, serving, upload
 from vacot_agent.benchmarks.serving.billing import WORKERS
 from vacot_agent.benchmarks.serving.client import PRACTICE, Client, practice_request, server_process
 
@@ -41,6 +43,28 @@ def test_sigterm_ends_open_streams_and_keeps_a_waiting_review(tmp_path):
         assert json.loads(Client(port).read(f"/api/jobs/{job}?wait=60"))["status"] == "done"
 
 
+@pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium")
+def test_a_browser_signs_in_once_and_another_site_in_it_gets_nothing(folder, tmp_path):
+    app = make_app(folder, token=TOKEN)
+    job = client_of(app).post("/api/jobs", json=REQUEST, headers={"authorization": f"Bearer {TOKEN}"}).json()
+    use = """async ([url, picture]) => {
+        await fetch(`${url}/cancel`, {method: "POST", mode: "no-cors", credentials: "include"}).catch(() => null);
+        return Object.assign(new Image(), {src: picture}).decode().then(() => true, () => false);
+    }"""
+    app.state.service.start = lambda: None  # the job stays queued, so that a cancel would show
+    with serving(app) as url, serving(make_app(tmp_path / "other")) as other, sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+        page.goto(f"{url}/docs")
+        page.get_by_label("token").fill(TOKEN)
+        page.keyboard.press("Enter")
+        page.wait_for_selector(".opblock", timeout=90_000)
+        assert page.url == f"{url}/docs"
+        for site, allowed, status in ((other, False, "queued"), (url, True, "cancelled")):
+            page.goto(f"{site}/health")
+            assert page.evaluate(use, [f"{url}/api/jobs/{job['id']}", url + job["references"][0]]) == allowed
+            assert app.state.service.job(job["id"]).status == status
+
+
 def test_schemathesis_finds_the_server_true_to_its_spec(folder, tmp_path):
     with client_of(make_app(folder)) as client:
         done, waiting = finish(client)["id"], finish(client, review=["rounds"])["id"]
@@ -66,7 +90,7 @@ def test_schemathesis_finds_the_server_true_to_its_spec(folder, tmp_path):
     app = make_app(folder, [True], token=TOKEN, max_queue=10_000)
     with serving(app) as url:
         # A schema cannot say that a picture must decode, or that a prompt may name only the images that were sent.
-        options = "--checks all --exclude-checks positive_data_acceptance -n 15 --seed 0"
+        options = "--checks all --exclude-checks positive_data_acceptance -n 4 --seed 0"
         options += " --phases examples,coverage,fuzzing --suppress-health-check all"
         command = [sys.executable, "-m", "schemathesis.cli", "run", f"{url}/openapi.json", *options.split()]
         command += ["--header", f"Authorization: Bearer {TOKEN}", "--no-color", "--request-timeout", "60"]

@@ -119,8 +119,8 @@ async def _finished(request: Request, service: Service, jobs: list[str]) -> list
 async def _make(request: Request, service: Service, asked: Generation, key: str | None) -> Response | Images:
     ids = await run_in_threadpool(_submit, service, asked, key)
     if (jobs := await _finished(request, service, ids)) is None:
-        for job in () if key else ids:  # nobody will come for it, and the client may well send it again
-            await run_in_threadpool(service.cancel, job)
+        for abandoned in () if key else ids:  # nobody will come for it, and the client may well send it again
+            await run_in_threadpool(service.cancel, abandoned)
         return Response(status_code=499)
     if not any(job.status == "done" for job in jobs):
         job = jobs[0]
