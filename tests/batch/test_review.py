@@ -185,6 +185,19 @@ def test_a_batch_of_format_1_can_be_reviewed_and_a_later_format_is_refused(tmp_p
     assert "upgrade vacot-agent" in vacot("approve", out, "--passing").stderr
 
 
+def test_a_rows_own_budget_stops_no_other_row_and_hides_no_image(studio):
+    def run(images):
+        config = plain() | {"budget": {"images": images}}
+        backends = {"generator": HashPainter(), "reasoner": ScriptedJudge([True])}
+        return Batch(studio.write(mugs(2)), studio.out, config, **backends).run().rows
+
+    assert [row.status for row in run(0)] == ["error", "error"]
+    run(1)
+    Board(studio.out).reject("m0", note="add a lid")
+    row = run(1)[0]
+    assert row.review == "rejected" and row.image.is_file() and "budget" in row.notes[0]
+
+
 def test_a_batch_stays_within_its_tokens_and_its_cost(studio):
     result = studio.batch(mugs(5)).run(max_tokens=30)  # a row takes 12
     assert result.capped and result.usage.tokens == 24 and "30 tokens" in index(studio)

@@ -228,7 +228,9 @@ class Batch:
             graph(_steps_off(run)).invoke({}, {"configurable": {"run_dir": run.path, "resume": True}})
         except ConfigError:
             raise
-        except (Refusal, RequestError) as error:
+        except (Refusal, RequestError, BudgetSpent) as error:
+            if isinstance(error, BudgetSpent) and not isinstance(error.purse, RunPurse):
+                raise
             with self.folder.reviews.lock:
                 if self.folder.reviews.latest(rejection.id) == rejection:
                     self.folder.reviews.add(rejection.model_copy(update={"refusal": str(error)}))
