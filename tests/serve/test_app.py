@@ -94,6 +94,7 @@ def unzipped(data):
 
 def make(tab, prompt):
     tab.goto("/")
+    expect(tab.locator("textarea")).to_be_focused()
     tab.keyboard.insert_text(prompt)
     tab.keyboard.press("Control+Enter")
 
