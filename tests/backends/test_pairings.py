@@ -42,7 +42,7 @@ def test_a_fault_keeps_the_image_leaks_no_key_and_can_be_resumed(fault, server, 
     monkeypatch.setenv("MY_KEY", KEY)
     block = server.config("openai", api_key_env="MY_KEY")
     server.script = [server.work, fault]
-    graph = build_graph({"generator": block, "reasoner": block, "loop": {"plan": False}})
+    graph = build_graph({"generator": block, "reasoner": block, "loop": {"plan": False, "test_judge": False}})
     with pytest.raises(BackendError, match=r"\[key\]"):
         graph.invoke(ASKED, {"configurable": {"run_dir": tmp_path / "run"}})
     assert not (tmp_path / "run" / "result.json").exists()

@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.conformance import error, fresh_pipeline, picture, pipeline
+from tests.fakes import plain
 from vacot_agent import BackendError, RequestError, build_graph, load_image
 from vacot_agent.backends.bagel.backend import Bagel, BagelConfig
 from vacot_agent.backends.bagel.pipeline import guidance_branches
@@ -86,9 +87,9 @@ def test_a_run_encodes_each_reference_once(tmp_path, layout, prefills):
     pipe.vae.encoder.register_forward_pre_hook(lambda _, args: encoded.update([("vae", args[0].shape[-2:])]))
     pipe.model.connector.register_forward_pre_hook(lambda _, args: encoded.update([("vit", args[0].shape[1])]))
     backend = NeverSatisfied(BagelConfig(layout=layout, num_inference_steps=2), pipe)
-    graph = build_graph({"runs": tmp_path, "loop": {"candidates": 2, "max_edits": 1}}, generator=backend)
+    graph = build_graph(plain(tmp_path, candidates=2, max_edits=1, plan=False), generator=backend)
     request = {"prompt": "image_1 and image_2", "images": [A, A.rotate(180)], "size": "48x48", "seed": 0}
-    out = graph.invoke({**request, "checklist": []})
+    out = graph.invoke(request)
     assert len(out["rounds"]) == 2
     assert (encoded["vae", (64, 96)], encoded["vit", 24]) == (2, 2)
     assert sum(latents == 24 for _, _, latents, _ in passes) == 2

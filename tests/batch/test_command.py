@@ -74,11 +74,13 @@ def test_a_dry_run_counts_the_calls_of_the_longest_checklist_and_the_judges_test
     status, estimate = vacot(*words, "--dry-run")
     assert status == 0 and server.requests == []
     kept = [{"subject": name, "use": "subject", "changed": "", "lettering": "X", "same_as": "none"} for name in "abc"]
-    server.script, server.judge = [completion(json.dumps({"keep": kept}))], lambda _: False
+    server.script, server.judge = [] if tested else [completion(json.dumps({"keep": kept}))], lambda _: False
     vacot(*words)
     calls = len(server.requests) - draws(server)
-    if tested:  # a judge that fails the right pairs is not believed, so the second round, of 8 calls, never comes
-        assert estimate["reasoner_calls"] == calls + 8
+    if tested:  # the judge's test is all that is added to the estimate, and it covers the test's real calls
+        untested = vacot(*words, "--dry-run", "--out", studio.folder / "other", *sets(loop__test_judge=False))[1]
+        own = 1 + 2 + 1  # the plan, the two checks and an instruction; this judge is not believed, so no edit follows
+        assert estimate["reasoner_calls"] - untested["reasoner_calls"] == calls - own
     else:
         assert (estimate["images"], estimate["reasoner_calls"]) == (draws(server), calls)
 

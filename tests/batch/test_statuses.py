@@ -68,7 +68,9 @@ def test_the_estimate_and_the_cap_hold_with_a_crop_for_each_subject(studio, cap)
     rows, drawn = [{"id": "a", "prompt": "three things", "images": ["mug.png"] * 3, "size": "96x96"}], []
     while not drawn or studio.table()[0]["status"] == "pending":
         batch = studio.batch(rows, loop={"local_edits": True, "max_edits": 1})
-        batch.reasoner = Pointing()
+        batch.reasoner, paint = Pointing(), studio.painter.generate
+        studio.painter.crop_size = lambda shape: shape
+        studio.painter.generate = lambda seen, *rest, paint=paint: [seen.current or new for new in paint(seen, *rest)]
         most = batch.estimate().images
         batch.run(max_images=cap)
         drawn.append(len(studio.drawn))

@@ -133,8 +133,7 @@ ONE, TWO, PROMPT = (True, True, False, True), (False, True, False, True), (True,
     ],
 )
 def test_the_next_move_follows_from_what_failed_and_what_was_tried(tmp_path, located, script, settings, moves):
-    (painter := HashPainter()).crop_size = lambda shape: shape
-    out = run(tmp_path, script, painter, max_edits=4, **settings)
+    out = run(tmp_path, script, max_edits=4, **settings)
     assert [round.move for round in out["rounds"][1:]] == moves
 
 

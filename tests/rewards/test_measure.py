@@ -91,7 +91,7 @@ def test_verifiers_share_their_models_and_say_how_to_do_without_one(tmp_path):
         ("", {"changes": "its colour, from red to blue"}, {"colour"}),
         ("", {"target": "the blue dog"}, {"colour"}),
         ("", {"target": "the dog on the left"}, set()),
-        ("", {"changes": 'the change "make the cat blue"'}, {"colour"}),
+        ("", {"changes": 'the change "make the dog blue"'}, {"colour"}),
         ("", {"changes": "made of glass"}, {"colour", "form"}),
         ("a watercolour of it", {}, {"colour", "form", "face"}),
         ("under neon signs", {}, {"light"}),

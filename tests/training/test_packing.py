@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from tests.conformance import CASES, error, fresh_pipeline, picture, pipeline, tensors_of
+from tests.fakes import plain
 from tests.training.tiny import dataset
 from vacot_agent import ConfigError, build_graph, load_image
 from vacot_agent.backends.bagel.backend import Bagel, BagelConfig
@@ -86,8 +87,8 @@ def test_the_tokens_trained_on_are_the_tokens_seen_at_inference(tmp_path, latent
             return [next(images)]
 
     references = [dataset() / image.file for image in example.references]
-    build_graph({"runs": tmp_path}, generator=Replay(BagelConfig(layout=layout), pipe)).invoke(
-        {"prompt": example.prompt, "images": references}
+    build_graph(plain(tmp_path), generator=Replay(BagelConfig(layout=layout), pipe)).invoke(
+        {"prompt": example.prompt, "images": references, "size": (96, 48)}
     )
 
     def tokens(spans):

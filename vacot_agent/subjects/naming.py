@@ -83,7 +83,10 @@ def _shares(available: Sequence[int], room: int) -> list[int]:
 def name_subjects(
     given: Mapping[str, Any], library: Library, room: Callable[[], int], folder: Path = Path()
 ) -> Mapping[str, Any]:
-    """The request with its names resolved. `room` gives the number of references that the generator does well with."""
+    """The request with its names resolved. `room` gives how many references the generator does well with.
+
+    It is 0 in the practice world, whose prompts take nothing but a photo's name.
+    """
     labelled, prompt = list(_labelled(given.get("images"), folder)), given.get("prompt")
     wanted = names_in(prompt[:20_000]) if isinstance(prompt, str) else []
     own = list(dict.fromkeys(name for name, _ in labelled if name))
@@ -95,12 +98,14 @@ def name_subjects(
     images = [source for _, source in labelled]
     cast = [Part(name=name, images=[n for n, (label, _) in enumerate(labelled, 1) if label == name]) for name in own]
     subjects = [library.get(name) for name in wanted if name not in own]
-    shares = _shares([len(subject.photos) for subject in subjects], room() - len(images) if subjects else 0)
+    shares = _shares([len(subject.photos) for subject in subjects], room() - len(images))
     for subject, share in zip(subjects, shares, strict=True):
         numbers = list(range(len(images) + 1, len(images) + share + 1))
         cast.append(Part(name=subject.name, kind=subject.kind, notes=subject.notes, images=numbers, from_library=True))
         images += subject.photos[:share]
-    prompt = with_images(prompt, cast, lambda part, first: part.first_mention if first else f"image_{part.images[0]}")
+    prompt = with_images(
+        prompt, cast, lambda part, first: part.first_mention if first and room() else f"image_{part.images[0]}"
+    )
     return {
         **given,
         "prompt": prompt,
