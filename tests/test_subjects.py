@@ -156,6 +156,10 @@ def test_quoted_text_is_never_a_name(text):
 def test_a_check_takes_a_name():
     out = check(swatch(), prompt="@bruno on a beach", config=plain() | {"reasoner": {"kind": "measurement"}})
     assert out["checklist"][0].images == [1, 2, 3]
+    assert "<title>@bruno on a beach" in (out["run_dir"] / "report.html").read_text()
+    swatch().save("picture.png")
+    done = vacot("check", "picture.png", "--prompt", "@bruno on a beach", "--set", "loop.verify=null")
+    assert "Not checked: identity of the main subject in @bruno (" in done.stdout
 
 
 def test_an_unknown_name_suggests_the_nearest(tmp_path):

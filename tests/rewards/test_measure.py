@@ -18,7 +18,7 @@ from vacot_agent.rewards import Verifier, load_recipe
 from vacot_agent.rewards.boxes import area
 from vacot_agent.rewards.faces import opencv
 from vacot_agent.rewards.leeway import leeway
-from vacot_agent.rewards.looks import find_subjects
+from vacot_agent.rewards.looks import Likeness, find_subjects
 from vacot_agent.rewards.patches import Patches, unit
 from vacot_agent.rewards.people import People
 from vacot_agent.rewards.references import read_subject
@@ -199,3 +199,8 @@ def test_a_misspelling_fails_the_subject_and_its_lettering_and_is_named():
     assert [each.verdict.passed for each in found] == [False, False, None]
     assert found[1].verdict.reason == 'the cup reads "MORKING" where image_1 has "MORNING"'
     assert found[0].verdict.score < 0.5 and '"MORNING"' in found[0].instruction
+
+
+def test_a_look_alike_that_matches_one_of_several_photos_by_chance_fails():
+    lucky, poor = (Likeness(None, kind=0.8, detail=detail, sameness=0.7, colour=0.15) for detail in (-0.22, -0.4))
+    assert replace(lucky, second=poor).similarity() < 0.5 < replace(lucky, second=lucky).similarity()

@@ -3,7 +3,7 @@ import socket
 import pytest
 
 from tests.commands import vacot_json
-from vacot_agent import RequestError, build_graph, load_image, resume
+from vacot_agent import RequestError, build_graph, load_config, load_image, resume
 from vacot_agent.backends.bagel.checkpoint import NANO
 from vacot_agent.sprites.backends import Checker
 from vacot_agent.sprites.reading import read
@@ -41,3 +41,12 @@ def test_nano_follows_instructions_in_turn_and_passes_nothing_outside_its_langua
     assert (left.creature, left.style) == (sample.spec.creature(1)._replace(colour="teal"), "night")
     assert [item.source for item in out["checklist"][1:]] == ["there is a spoon", words, "the prompt"]
     assert (out["failing"], [item.source for item in out["unchecked"]]) == ([], ["there is a spoon"])
+
+
+@pytest.mark.parametrize(
+    ("prompt", "side"), [("image_1 and image_2 have a picnic", 48), ("image_1 left, image_2 right", 300)]
+)
+def test_a_request_from_outside_its_world_is_never_satisfied(tmp_path, prompt, side):
+    references = [sample_request(0, 1).references[0].resize((side, side))] * 2
+    out = build_graph(load_config("nano", [f"runs={tmp_path}"])).invoke({"prompt": prompt, "images": references})
+    assert (out["stop_reason"], out["unchecked"], len(out["rounds"])) == ("unverified", out["checklist"], 1)

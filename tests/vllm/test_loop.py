@@ -24,7 +24,7 @@ def test_the_preset_runs_the_whole_loop(bagel, tmp_path):
     blocks = {
         "generator": {"model": str(CHECKPOINT), "device": "cpu", "num_inference_steps": 2, **SMALL},
         "reasoner": settings(CHECKPOINT, **SMALL),
-        "loop": {"max_edits": 1},
+        "loop": {"max_edits": 1, "verify": None, "test_judge": False},
     }
     overrides = [f"{role}.{key}={json.dumps(value)}" for role, block in blocks.items() for key, value in block.items()]
     graph = build_graph(load_config("bagel-vllm", [*overrides, f"runs={tmp_path}"]))

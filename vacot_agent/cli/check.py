@@ -78,12 +78,16 @@ def _judge_each(pictures: list[str], folder: Path, request: dict[str, Any]) -> d
 
 
 def _index(folder: Path, prompt: str, ranked: list[tuple[str, "Result"]]) -> Path:
+    from vacot_agent.runs.folder import RunFolder
     from vacot_agent.runs.index import IndexEntry, write_index
+    from vacot_agent.runs.pages import named
 
     def entry(place: int, name: str, result: "Result") -> IndexEntry:
-        notes = [*map(str, result.failing), *(f"not checked: {item}" for item in result.unchecked)]
+        cast = RunFolder(result.run_dir).request.cast
+        failing = [named(item, cast) for item in result.failing]
+        unchecked = [f"Not checked: {named(item, cast)}" for item in result.unchecked]
         status = "unsatisfied" if result.failing else result.stop_reason
         values = {"rank": place, "passes": result.best.evaluation.passes}
-        return IndexEntry(name, status, prompt, result.image, result.run_dir, notes, values)
+        return IndexEntry(name, status, prompt, result.image, result.run_dir, failing, values, remarks=unchecked)
 
     return write_index(folder, "Checked pictures", [entry(place, *pair) for place, pair in enumerate(ranked, 1)])

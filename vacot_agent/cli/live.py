@@ -12,10 +12,14 @@ from rich.spinner import Spinner
 from rich.table import Table
 from rich.text import Text
 
+from vacot_agent.budget import BudgetSpent
 from vacot_agent.cli.common import plain
 from vacot_agent.cli.review import ask_person
 from vacot_agent.config import Config
 from vacot_agent.graphs import build_graph, make_checkpointer
+from vacot_agent.runs.advice import advice, describe, resumable
+from vacot_agent.runs.folder import RunFolder
+from vacot_agent.runs.pages import named
 from vacot_agent.runs.records import Result
 
 MARKS = {True: ("pass", "green"), False: ("FAIL", "bold red"), None: ("not checked", "yellow")}
@@ -27,7 +31,10 @@ def checklist_table(state: dict[str, Any]) -> Group:
     table = Table("check", *(f"round {round.index}" for round in shown), box=None, header_style="dim", pad_edge=False)
     for item in state.get("checklist", []):
         verdicts = (round.verdict_on(item) for round in shown)
-        table.add_row(Text(plain(item)), *(Text(*MARKS[verdict.passed]) if verdict else "" for verdict in verdicts))
+        table.add_row(
+            Text(plain(named(item, state["request"].cast))),
+            *(Text(*MARKS[verdict.passed]) if verdict else "" for verdict in verdicts),
+        )
     moves = [
         f"{MOVES[round.move]} {round.index}: {plain(round.instruction)}"
         if round.edited_from
@@ -40,10 +47,11 @@ def checklist_table(state: dict[str, Any]) -> Group:
 
 def explain(result: Result, fails: str) -> None:
     """Each check that did not pass, with its reason, and whatever else the user should know."""
+    cast = RunFolder(result.run_dir).request.cast
     for item, verdict in zip(result.checklist, result.best.evaluation.verdicts, strict=True):
         if not verdict.passed:
             heading = "Not checked" if verdict.passed is None else fails
-            typer.echo(plain(f"{heading}: {item}" + (f" ({verdict.reason})" if verdict.reason else "")))
+            typer.echo(plain(named(f"{heading}: {item}" + (f" ({verdict.reason})" if verdict.reason else ""), cast)))
     for note in filter(None, [result.refusal, *result.notes]):
         typer.echo(plain(note))
 
@@ -70,6 +78,13 @@ def _follow(graph: Any, request: Any, options: dict[str, Any], state: dict[str, 
             show()
 
 
+def _way_on(error: BaseException, run_dir: object) -> str:
+    if not resumable(describe(error)):
+        return advice(describe(error))
+    larger = " --set budget.KEY=VALUE, with a larger limit" if isinstance(error, BudgetSpent) else ""
+    return f"nothing is lost. To go on: vacot resume {shlex.quote(str(run_dir))}{larger}"
+
+
 def run_live(config: Config, request: dict[str, Any], options: dict[str, Any]) -> dict[str, Any]:
     graph = build_graph(config, checkpointer=make_checkpointer() if config.loop.review else None)
     options, state, console = {**options, "thread_id": "terminal"}, dict[str, Any](), Console()
@@ -80,7 +95,7 @@ def run_live(config: Config, request: dict[str, Any], options: dict[str, Any]) -
             _follow(graph, Command(resume=ask_person(interrupts[0].value)), options, state)
     except BaseException as error:
         if "run_dir" in state and not any(note.startswith("hint: ") for note in getattr(error, "__notes__", [])):
-            error.add_note(f"hint: nothing is lost. To go on: vacot resume {shlex.quote(str(state['run_dir']))}")
+            error.add_note(f"hint: {_way_on(error, state['run_dir'])}")
         raise
     result = Result(**{key: state[key] for key in Result.model_fields})
     console.print(checklist_table(state))

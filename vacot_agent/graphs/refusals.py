@@ -38,7 +38,8 @@ def surviving_refusal(state: State, step: Step, work: Callable[[], State]) -> St
         withdraw_edit(step.run, finished.rounds[-1] if finished else last.model_copy(update={"decision": None}))
         step.log.info("withdrawn", text=str(refusal))
         if finished:
-            refusal.add_note("hint: the run's result is as it was. You can ask for another edit.")
+            way_on = "under a larger budget" if spent else "in other words"
+            refusal.add_note(f"hint: the run's result is as it was. You can ask for the edit again, {way_on}.")
             raise
         return update | {"rounds": step.run.rounds()}  # a review then asks again
 

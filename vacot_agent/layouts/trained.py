@@ -36,6 +36,9 @@ LANGUAGES = {"sprites": "vacot_agent.sprites.instructions"}  # imported when a c
 class Language(Protocol):
     """The few words that a small model knows. Its functions raise a RequestError for any others."""
 
+    def check_request(self, transcript: Transcript) -> None:
+        """Whether the prompt and the references are of the kind that it was trained on."""
+
     def spell_prompt(self, prompt: str) -> str:
         """With each instruction spelt as it was in training."""
 
@@ -148,6 +151,12 @@ class TrainedLayout(Settings):
         return [*(item for item in items if item != own), own]
 
     def evaluate(self, transcript: Transcript, ask: Ask) -> Evaluation:
+        try:
+            if self._language:
+                self._language.check_request(transcript)
+        except RequestError as error:  # it would answer all the same, and often with a pass
+            outside = Verdict(passed=None, reason=f"this checkpoint cannot judge the request: {error}")
+            return Evaluation(verdicts=[outside] * len(transcript.checklist))
         [answer] = ask([self.evaluation_question(transcript)])
         evaluation = read_evaluation(answer)
         said = iter(evaluation.verdicts)

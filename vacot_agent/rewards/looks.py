@@ -30,12 +30,14 @@ class Likeness:
     detail: float  # how well the subject's details are matched, less how well they match themselves
     sameness: float  # how alike the subject's own patches are: all leather is easier to match than a robot
     colour: float  # the mean distance in colour between matched patches
+    second: "Likeness | None" = None  # to the next nearest photo, where the subject has several
 
     def similarity(self, colour: bool = True) -> float:
-        """From 0 to 1. It passes from 0.5."""
+        """From 0 to 1. It passes from 0.5. The two nearest photos count: a look-alike may match one by chance."""
         distance = self.colour if colour else USUAL_COLOUR
         evidence = DETAIL * self.detail - SAMENESS * self.sameness - COLOUR * distance + BIAS
-        return float(expit(min(evidence, 2 * COLOUR * (OTHER_COLOUR - distance))))
+        own = float(expit(min(evidence, 2 * COLOUR * (OTHER_COLOUR - distance))))
+        return (own + self.second.similarity(colour)) / 2 if self.second else own
 
 
 def compare(subject: Subject, found: CloseUp) -> Likeness:
@@ -87,7 +89,8 @@ def find_subjects(subjects: Sequence[Sequence[Subject]], image: Image, describe:
 
 def _look(views: Sequence[Subject], image: Image, region: Mask, describe: Describe) -> Likeness | None:
     def best(found: CloseUp) -> Likeness:
-        return max((compare(view, found) for view in views), key=Likeness.similarity)
+        nearest, *others = sorted((compare(view, found) for view in views), key=Likeness.similarity, reverse=True)
+        return replace(nearest, second=others[0] if others else None)
 
     likeness = best(close_up(image, region, describe))
     if region.sum() <= SMALL and likeness.kind >= PROMISING and likeness.similarity() < 0.5:

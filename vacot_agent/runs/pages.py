@@ -68,6 +68,7 @@ def named(text: object, cast: Sequence[Part]) -> str:
     """The text with each subject's photos called by its name, as the person wrote it."""
     names = {f"image_{number}": f"@{part.name}" for part in cast for number in part.images}
     renamed = re.sub(r"\bimage_\d+\b", lambda mention: names.get(mention[0], mention[0]), str(text))
+    renamed = re.sub(r"(@[\w-]+) \((?:the same as [^;)]*|(?:the same as [^;)]*; )?keep: [^)]*)\)", r"\1", renamed)
     return re.sub(r"(@[\w-]+)(?:(?:,| and|, and) \1(?![\w-]))+", r"\1", renamed)
 
 

@@ -1,6 +1,6 @@
 """A person's instructions: as the prompt's later lines, and as checks. All of this works on words alone.
 
-`spell_prompt`, `spell_item` and `amend_items` are the `sprites` language of the trained layout.
+`check_request`, `spell_prompt`, `spell_item` and `amend_items` are the `sprites` language of the trained layout.
 """
 
 from contextlib import suppress
@@ -11,7 +11,8 @@ from vacot_agent.errors import RequestError
 from vacot_agent.mentions import mentioned_images
 from vacot_agent.sprites.prompts import ATTRIBUTES, HAT, Brief, parse_prompt
 from vacot_agent.sprites.wishes import BARE, STYLE, Instruction, Wish, parse_instruction, write_instruction
-from vacot_agent.sprites.world import SIDES, TRAITS, Hat
+from vacot_agent.sprites.world import SIDES, SLOT, TRAITS, Hat
+from vacot_agent.transcript import Transcript
 
 
 @lru_cache(maxsize=64)  # a layout asks once for each item
@@ -31,6 +32,13 @@ def _split(prompt: str, references: int) -> tuple[str, list[str]]:
             parse_prompt(" ".join(lines[:end]), references)
             return " ".join(lines[:end]), lines[end:]
     return prompt, []
+
+
+def check_request(transcript: Transcript) -> None:
+    read_prompt(transcript.prompt, len(transcript.references))
+    for number, reference in enumerate(transcript.references, 1):
+        if reference.size != (SLOT, SLOT):
+            raise RequestError(f"image_{number} is not one of the practice world's {SLOT}x{SLOT} pictures")
 
 
 def spell_prompt(prompt: str) -> str:
