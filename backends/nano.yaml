@@ -4,3 +4,4 @@ generator: {kind: bagel, model: nano}
 
 loop:
   max_edits: 2
+  redraw: false  # here a second edit mends far more than a fresh draw

@@ -10,7 +10,7 @@ from vacot_agent.cli.common import JsonOption, OutOption, SeedOption, SetOption,
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-DEMO_SEED = 6  # one whose first image is wrong, so that there is an edit to watch
+DEMO_SEED = 10  # one whose first image is wrong, so that there is an edit to watch
 ABOUT_NANO = """\
 nano is a tiny model in BAGEL's format. It plans, draws, judges and edits by itself, and has never seen these creatures.
 It can draw one or two pixel-art creatures from 48x48 references, with borrowed traits, hats and styles, at 96x48.

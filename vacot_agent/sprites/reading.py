@@ -88,7 +88,7 @@ def _read_slot(cells: np.ndarray, tolerance: float) -> Reading:
     for trait in art.PARTS:
         value, clear = _parts(trait, style, outline, colour).match(cells, tolerance)
         traits[trait] = value if clear else None
-    hat, hat_clear = _hats(style, outline).match(cells)
+    hat, hat_clear = _hats(style, outline).match(cells, tolerance)
     backdrop = _backdrop_around(traits["ears"], traits["limbs"], (hat.shape if hat else "") if hat_clear else None)
     styled = _clear_style(backdrop, cells) == style == outline
     return Reading(style if styled else None, False, traits, hat if hat_clear else None, hat_clear and not hat)
