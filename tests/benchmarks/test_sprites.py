@@ -84,7 +84,7 @@ def test_table_3_sets_the_configured_model_against_the_one_before_grpo(tmp_path)
     untrained.model.llm2vae.weight.data.zero_()
     untrained.save_pretrained(tmp_path / "sft")
     options = ["--sft", tmp_path / "sft", "--out", tmp_path / "out", *sets(reasoner__kind="checker", loop__max_edits=0)]
-    result = vacot_json("eval", "sprites", "--limit", 4, "--instructions", 0, *options)
+    result = vacot_json("eval", "sprites", "--limit", 10, "--instructions", 0, *options)
     [_, before, after], [_, claim, _], _ = result["tables"].values()
     assert (before[1][:5], after[1][:5]) == ("0.000", f"{result['score']:.3f}")
     assert claim[1].startswith(f"+{result['score']:.3f}")
