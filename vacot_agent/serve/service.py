@@ -246,7 +246,8 @@ class Service:
         with self.queue.watching(job, lambda: loop.call_soon_threadsafe(changed.set)):
             yield
             while not self.closing.is_set():
-                with suppress(TimeoutError):
-                    await asyncio.wait_for(changed.wait(), POLL)
+                with suppress(TimeoutError):  # not `wait_for`, which can swallow a cancellation in Python 3.11
+                    async with asyncio.timeout(POLL):
+                        await changed.wait()
                 changed.clear()
                 yield
