@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import os
 import threading
 import uuid
 from collections.abc import Mapping
@@ -16,7 +15,7 @@ from vacot_agent.backends.known_pictures import known_pictures
 from vacot_agent.backends.protocols import BackendConfig, Reasoner
 from vacot_agent.backends.registry import OPERATIONAL
 from vacot_agent.checklist import CheckType
-from vacot_agent.files import write_atomic
+from vacot_agent.files import cache_folder, write_atomic
 from vacot_agent.settings import Settings
 
 VERSION = 1  # raise it when the pictures, or the way that questions are put together, change
@@ -86,8 +85,7 @@ def _place_of(reasoner: Reasoner) -> Path | uuid.UUID:
         else [_weights(getattr(reasoner.config, key, None), reasoner) for key in _MODELS],
     ]
     name = hashlib.sha256(json.dumps(description, sort_keys=True).encode()).hexdigest()[:32]
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    return cache / "vacot-agent" / "judges" / f"{name}.json"
+    return cache_folder() / "judges" / f"{name}.json"
 
 
 def _weights(model: Any, reasoner: Reasoner) -> Any:

@@ -90,7 +90,7 @@ def fork(state: State, node: str, setup: str, generator: Generator, config: Mapp
     shared = sorted(name for name in set(_files(state, old)) if old.has(name))
     records = [node, setup, state["checklist"], rounds, state.get("draft"), request]
     key = fingerprint(to_jsonable_python(records, fallback=digest), [content_hash(old.file(name)) for name in shared])
-    path = old.path.with_name(f"{old.path.name.partition('-fork-')[0]}-fork-{fingerprint(old.path.name, key)[:8]}")
+    path = _beside(old, fingerprint(old.path.name, key)[:8])
     if not (path / MANIFEST).exists():
         try:
             with atomic(path) as unfinished:
@@ -112,7 +112,7 @@ def branch(run_dir: str | Path, round: int, to: str | Path | None = None) -> Pat
         raise RequestError(f"there is no round {round}: this run has {len(rounds)}, counted from 0")
     stop = Decision(action="stop", image=rounds[round].image)
     rounds = [*rounds[:round], rounds[round].model_copy(update={"decision": stop})]
-    path = Path(to or old.path.with_name(f"{old.path.name.partition('-fork-')[0]}-fork-{secrets.token_hex(4)}"))
+    path = Path(to or _beside(old, secrets.token_hex(4)))
     if (path := path.expanduser().resolve()).exists():
         raise RequestError(f"{path} exists: give a new folder for the branch")
     state: State = {"run_dir": path, "request": old.request, "checklist": rounds[-1].checklist, "rounds": rounds}
@@ -127,6 +127,11 @@ def branch(run_dir: str | Path, round: int, to: str | Path | None = None) -> Pat
         with step_of({**state, "run_dir": unfinished}, "stop") as step:
             publish(state, step, rounds[-1], "user")
     return path
+
+
+def _beside(run: RunFolder, mark: str) -> Path:
+    """A fork of a fork is named after the first run too, so that names do not grow."""
+    return run.path.with_name(f"{run.path.name.partition('-fork-')[0]}-fork-{mark}")
 
 
 def _loaded(state: State, old: RunFolder, generator: Generator) -> Request:

@@ -1,6 +1,5 @@
 """A local edit: the editor gets a crop around each failing subject, and only that subject's references."""
 
-import math
 import re
 from collections.abc import Sequence
 from dataclasses import replace
@@ -15,7 +14,7 @@ from vacot_agent.graphs.state import State
 from vacot_agent.images import Size, to_srgb
 from vacot_agent.mentions import strip_mentions
 from vacot_agent.retouch import stitch, window
-from vacot_agent.rewards.boxes import WHOLE, Box
+from vacot_agent.rewards.boxes import WHOLE, Box, in_pixels
 from vacot_agent.runs.folder import RAW, RunFolder
 from vacot_agent.runs.records import Draft, Round
 from vacot_agent.runs.trace import Step
@@ -70,18 +69,13 @@ def draw_locally(state: State, step: Step, generator: Generator, draft: Draft) -
         step.run.save_image(name, image)
 
 
-def _pixels(box: Box, size: Size) -> tuple[int, int, int, int]:
-    (left, top, right, bottom), (width, height) = box, size
-    return int(left * width), int(top * height), math.ceil(right * width), math.ceil(bottom * height)
-
-
 def _allowed(edited: Round, box: Box, size: Size, mask: Image.Image | None) -> Image.Image:
     """Where the crop may change the picture: not on another subject that its margin takes in, nor outside `mask`."""
     allowed = Image.new("L", size, 255)
     for other in filter(None, map(place_of, edited.evaluation.verdicts)):
         if not (other[0] <= box[0] and other[1] <= box[1] and other[2] >= box[2] and other[3] >= box[3]):
-            allowed.paste(0, _pixels(other, size))
-    allowed.paste(255, _pixels(box, size))
+            allowed.paste(0, in_pixels(other, size))
+    allowed.paste(255, in_pixels(box, size))
     return Image.composite(allowed, Image.new("L", size), mask) if mask else allowed
 
 

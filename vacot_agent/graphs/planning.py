@@ -7,7 +7,16 @@ from dataclasses import replace
 
 from vacot_agent.backends.protocols import LanguageReasoner, Reasoner
 from vacot_agent.backends.wrapper import unwrapped
-from vacot_agent.checklist import SCENE, Checklist, Item, cover_references, freeze_checklist, own_items, visual_items
+from vacot_agent.checklist import (
+    SCENE,
+    WHOLE_IMAGE,
+    Checklist,
+    Item,
+    cover_references,
+    freeze_checklist,
+    own_items,
+    visual_items,
+)
 from vacot_agent.graphs.judge import Judge
 from vacot_agent.graphs.start import PRACTICE_SIZE
 from vacot_agent.layouts import TrainedLayout
@@ -53,12 +62,8 @@ def _checks_of(part: Part, transcript: Transcript, reasoner: Reasoner, library: 
         found = visual_items(reasoner.plan(Transcript("image_1, just as it is, in another place", [photo])))
         kept = [item for item in found if item.images == [1] and item.check_type != "style" and not item.is_scene]
         identity = cover_references([item for item in kept if item.check_type == "identity"][:1], 1)
-        items = [
-            _changed(item, changes="")
-            for item in (*identity, *kept)
-            if item in identity or item.check_type != "identity"
-        ]
-        items = list(dict.fromkeys(items))
+        attributes = [item for item in kept if item.check_type == "attribute"]
+        items = list(dict.fromkeys(_changed(item, changes="") for item in (*identity, *attributes)))
         if not isinstance(unwrapped(reasoner), MeasurementReasoner):  # which has not looked at the photo
             with suppress(OSError):  # a library that cannot be written to still serves
                 library.keep_plan(part.name, photo, items)
@@ -95,4 +100,4 @@ def _as_one(items: Sequence[Item], cast: Sequence[Part]) -> list[Item]:
 def _noted(part: Part, items: Sequence[Item]) -> Item:
     subject = next((item.subject for item in items if item.images[:1] == part.images[:1] and item.subject), "")
     source = " in ".join(filter(None, [subject, name_images(part.images)]))
-    return Item(check_type="attribute", source=f"{part.notes}, as on {source}", target=subject or "the whole image")
+    return Item(check_type="attribute", source=f"{part.notes}, as on {source}", target=subject or WHOLE_IMAGE)

@@ -38,10 +38,13 @@ def within(outer: Box, inner: Box) -> Box:
     return left + inner[0] * width, top + inner[1] * height, left + inner[2] * width, top + inner[3] * height
 
 
+def in_pixels(box: Box, size: tuple[int, int]) -> tuple[int, int, int, int]:
+    (left, top, right, bottom), (width, height) = box, size
+    return int(left * width), int(top * height), math.ceil(right * width), math.ceil(bottom * height)
+
+
 def crop(image: Image, box: Box) -> Image:
-    width, height = image.size
-    left, top, right, bottom = box
-    return image.crop((int(left * width), int(top * height), math.ceil(right * width), math.ceil(bottom * height)))
+    return image.crop(in_pixels(box, image.size))
 
 
 def same_object(a: Detection, b: Detection) -> bool:

@@ -14,11 +14,10 @@ from pydantic import StringConstraints
 
 from vacot_agent.checklist import Checklist
 from vacot_agent.errors import RequestError
-from vacot_agent.files import atomic, write_atomic
+from vacot_agent.files import FORMAT, atomic, write_atomic
 from vacot_agent.images import ImageSource, digest, is_data_url, load_image, png_bytes
 from vacot_agent.settings import Settings, parse, unknown
 
-FORMAT = 2
 MANIFEST, PLAN, REMOVED = "subject.json", "plan.json", ".removed"
 NAME = r"[^\W\d_](?:\w|-(?=\w))*"  # a letter, and then letters, digits, _ and -
 MAX_NAME, MAX_PHOTOS = 40, 50

@@ -1,6 +1,5 @@
 """The `openai` reasoner: a vision-language model behind any server that speaks OpenAI's chat completions."""
 
-import base64
 import json
 import re
 from collections.abc import Mapping, Sequence
@@ -16,7 +15,7 @@ from vacot_agent.backends.remote.openai_api import OPENAI, OpenAIConfig, OpenAIR
 from vacot_agent.backends.spending import UNLIMITED_REPLY, affording, most_for
 from vacot_agent.backends.stopping import StoppingPool
 from vacot_agent.errors import BackendError, Refusal
-from vacot_agent.images import png_bytes, to_srgb
+from vacot_agent.images import data_url, png_bytes, to_srgb
 from vacot_agent.layouts import Layout, StockLayout, TrainedLayout
 from vacot_agent.transcript import Answer, Question, Segment
 
@@ -157,8 +156,7 @@ class OpenAIReasoner(OpenAIRemote, LanguageReasoner):
         side = min(max(content.size), self.config.max_side)
         if segment.detail == "low":
             side = min(side, max(side // 2, LEAST_LOW_SIDE))
-        encoded = base64.b64encode(png_bytes(to_srgb(content, side))).decode()
-        return {"type": "image_url", "image_url": {"url": f"data:image/png;base64,{encoded}"}}
+        return {"type": "image_url", "image_url": {"url": data_url(png_bytes(to_srgb(content, side)))}}
 
     def _converse(
         self,

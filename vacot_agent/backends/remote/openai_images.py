@@ -1,6 +1,5 @@
 """The `openai` generator: OpenAI's Images API, which vLLM-Omni also speaks."""
 
-import base64
 import math
 from typing import Any, Literal
 
@@ -13,7 +12,7 @@ from vacot_agent.backends.remote.hosted_images import HostedGenerator, HostedIma
 from vacot_agent.backends.remote.openai_api import OpenAIConfig, OpenAIRemote
 from vacot_agent.backends.sizes import Reader, SizeRule, enlarged, flux_reads, grid, qwen_reads
 from vacot_agent.errors import BackendError, RequestError
-from vacot_agent.images import STRETCH, Size, png_bytes, shape_gap
+from vacot_agent.images import STRETCH, Size, data_url, png_bytes, shape_gap
 
 # The limits of OpenAI's own models.
 MOST_IMAGES, STEP, LONGEST, WIDEST = 16, 16, 3840, 3
@@ -103,7 +102,7 @@ class OpenAIGenerator(OpenAIRemote, HostedGenerator):
             holes = Image.merge("RGBA", [*Image.new("RGB", mask.size).split(), ImageOps.invert(mask)])
             fields["mask"] = ("mask.png", png_bytes(holes), "image/png")
         elif mask:  # white where it may change
-            fields["extra_body"]["mask_image"] = f"data:image/png;base64,{base64.b64encode(png_bytes(mask)).decode()}"
+            fields["extra_body"]["mask_image"] = data_url(png_bytes(mask))
         reply = self.post(images.edit if uploads else images.generate, _Images, **fields)
         usage = reply.usage or _Usage()
         report_call(brief.segments, "", usage.input_tokens or 0, usage.output_tokens or 0)

@@ -1,6 +1,5 @@
 """A Ray cluster for this process alone, which listens and talks only on loopback."""
 
-import ipaddress
 import logging
 import os
 import secrets
@@ -17,6 +16,7 @@ import psutil
 
 from vacot_agent.backends.stopping import terminating
 from vacot_agent.errors import ConfigError, require
+from vacot_agent.serve.guard import is_loopback
 
 LOOPBACK = "127.0.0.1"
 OBJECT_STORE = 2**28  # bytes; it holds only the pictures of the calls that are under way
@@ -89,12 +89,8 @@ def check_confined() -> None:
     for process in psutil.Process().children(recursive=True):
         with suppress(psutil.Error):  # it has just ended
             for connection in process.net_connections("tcp"):
-                if connection.status == psutil.CONN_LISTEN and not _is_loopback(connection.laddr.ip):
+                if connection.status == psutil.CONN_LISTEN and not is_loopback(connection.laddr.ip):
                     raise ConfigError(
                         f"Ray was stopped, since {process.name()} listened on {connection.laddr.ip}: install the "
                         "release of Ray that the `ray` extra names"
                     )
-
-
-def _is_loopback(address: str) -> bool:
-    return ipaddress.ip_address(address.removeprefix("::ffff:")).is_loopback
